@@ -1,0 +1,88 @@
+//! An Agent's servers as the Agent Client Protocol takes them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::program::Field;
+use crate::{McpServer, ServerName, Template, Transport, Variable};
+
+/// The `mcpCapabilities` that a peer advertised in its answer to `initialize`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    /// It connects over Streamable HTTP.
+    pub http: bool,
+    /// It connects over SSE.
+    pub sse: bool,
+}
+
+/// The servers for a session, and those that the peer can't be given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionServers {
+    /// The `mcpServers` of `session/new`, `session/load` and `session/resume`.
+    pub mcp_servers: Vec<Value>,
+    /// The servers that are left out, each with the reason.
+    #[serde(skip)]
+    pub left_out: Vec<(ServerName, String)>,
+}
+
+impl SessionServers {
+    /// Translates servers for a peer. ACP expands nothing, so `variables` gives the values of the
+    /// sandbox's variables; secrets become placeholders, as in a home.
+    ///
+    /// A server is given whole or not at all: ACP has no place for a tool filter, and dropping one
+    /// would hand the agent the excluded tools.
+    pub fn new(
+        servers: &[McpServer],
+        peer: Capabilities,
+        variables: &dyn Fn(&str) -> Option<String>,
+    ) -> Self {
+        let mut session = Self::default();
+        for server in servers {
+            let lacks = match server.transport {
+                Transport::Http(_) if !peer.http => {
+                    Some("the peer doesn't connect over HTTP".to_owned())
+                }
+                Transport::Sse(_) if !peer.sse => {
+                    Some("the peer doesn't connect over SSE".to_owned())
+                }
+                _ => Field::of(server)
+                    .next()
+                    .map(|field| format!("ACP has no place for `{}`", field.as_str())),
+            };
+            let unset =
+                |variable: Variable| format!("the variable `{}` has no value", variable.name);
+            match lacks.map_or_else(|| entry(server, variables).map_err(unset), Err) {
+                Ok(entry) => session.mcp_servers.push(entry),
+                Err(why) => session.left_out.push((server.name.clone(), why)),
+            }
+        }
+        session
+    }
+}
+
+fn entry(
+    server: &McpServer,
+    variables: &dyn Fn(&str) -> Option<String>,
+) -> Result<Value, Variable> {
+    let text = |value: &Template| value.expand(variables);
+    let pairs = |all: &std::collections::BTreeMap<String, Template>| {
+        let pair = |(name, value)| Ok(json!({ "name": name, "value": text(value)? }));
+        all.iter().map(pair).collect::<Result<Vec<_>, Variable>>()
+    };
+    Ok(match &server.transport {
+        Transport::Stdio(stdio) => json!({
+            "name": server.name,
+            "command": text(&stdio.command)?,
+            "args": stdio.args.iter().map(text).collect::<Result<Vec<_>, _>>()?,
+            "env": pairs(&stdio.env)?,
+        }),
+        Transport::Http(remote) | Transport::Sse(remote) => json!({
+            "type": server.transport.kind(),
+            "name": server.name,
+            "url": text(remote.url.template())?,
+            "headers": pairs(&remote.headers)?,
+        }),
+    })
+}

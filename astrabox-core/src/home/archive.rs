@@ -1,0 +1,91 @@
+//! A plan as a tar of a new home.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use tar::{EntryType, Header};
+
+use super::View;
+use super::ledger::own;
+use super::survey::Survey;
+use crate::{Code, Diagnostic, Diagnostics, File, Plan, Pointer, RelPath, Report};
+
+/// Whom the files of an archive belong to. The default is root.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    /// The user's id.
+    pub uid: u32,
+    /// The group's id.
+    pub gid: u32,
+}
+
+impl Plan {
+    /// What applying this plan to an empty home would change.
+    pub fn diff_empty(&self) -> Result<Report, Diagnostics> {
+        Ok(Survey::take(self, View::of(None, self))?.report)
+    }
+
+    /// Writes an empty home with this plan applied, ledger included, as a tar whose paths start
+    /// at `prefix`. The same plan gives the same bytes.
+    ///
+    /// Unpacking it replaces whole files, so it is for new homes. This blocks.
+    pub fn write_tar(
+        &self,
+        to: impl Write,
+        prefix: &RelPath,
+        owner: Owner,
+    ) -> Result<Report, Diagnostics> {
+        let survey = Survey::take(self, View::of(None, self))?;
+        let mut files =
+            BTreeMap::from([(own("ledger.json"), (File::new(survey.ledger.to_bytes()), 0o600))]);
+        for swap in &survey.swaps {
+            let tree = swap.new.into_iter().flat_map(|tree| tree.iter());
+            files.extend(
+                tree.map(|(path, file)| (swap.path.join(path), (file.clone(), file.mode()))),
+            );
+        }
+        for rewrite in &survey.rewrites {
+            files.extend(
+                rewrite.text.iter().map(|text| (rewrite.path.clone(), (File::new(text), 0o600))),
+            );
+        }
+        write(to, &files, prefix, owner).map_err(|error| {
+            let (message, help) =
+                (format!("the archive can't be written: {error}"), "prepare again");
+            Diagnostic::error(Code::HomeUnwritable, &Pointer::ROOT, message, help)
+        })?;
+        Ok(survey.report)
+    }
+}
+
+fn write(
+    to: impl Write,
+    files: &BTreeMap<RelPath, (File, u32)>,
+    prefix: &RelPath,
+    owner: Owner,
+) -> io::Result<()> {
+    // Any fixed date would do, but zip and some build tools refuse those before 1980.
+    const DATE: u64 = 946_684_800;
+    let mut archive = tar::Builder::new(io::BufWriter::with_capacity(1 << 16, to));
+    let mut append = |path: &RelPath, kind, mode, bytes: &[u8]| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_uid(owner.uid.into());
+        header.set_gid(owner.gid.into());
+        header.set_mtime(DATE);
+        header.set_size(bytes.len() as u64);
+        archive.append_data(&mut header, prefix.join(path), bytes)
+    };
+    let mut directories = std::collections::HashSet::new();
+    if !prefix.is_root() {
+        append(&RelPath::ROOT, EntryType::Directory, 0o755, &[])?;
+    }
+    for (path, (file, mode)) in files {
+        for directory in path.ancestors().filter(|each| directories.insert(each.clone())) {
+            append(&directory, EntryType::Directory, 0o755, &[])?;
+        }
+        append(path, EntryType::Regular, *mode, &file.read()?)?;
+    }
+    archive.into_inner()?.flush()
+}

@@ -1,0 +1,150 @@
+//! The configuration files that a survey reads, each parsed once, and their edited texts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cap_std::fs::Metadata;
+use serde_json::Value;
+
+use super::View;
+use super::ledger::FileRecord;
+use crate::edit::{Config, Edit, EditError, Selector};
+use crate::plan::Rival;
+use crate::program::{ConfigFile, Place};
+use crate::{Code, Diagnostic, Location, Plan, Pointer, RelPath};
+
+pub(super) struct Configs<'a> {
+    view: View<'a>,
+    /// The keys of any file's root that the plan can touch. `None` if a place is a whole file.
+    focus: Option<BTreeSet<String>>,
+    open: BTreeMap<RelPath, Open>,
+}
+
+struct Open {
+    file: ConfigFile,
+    original: Option<(Vec<u8>, Metadata)>,
+    config: Config,
+    edits: Vec<Edit>,
+}
+
+/// A file to replace, create or delete.
+pub(super) struct Rewrite {
+    pub path: RelPath,
+    pub original: Option<(Vec<u8>, Metadata)>,
+    pub text: Option<String>,
+}
+
+impl<'a> Configs<'a> {
+    pub(super) fn new(view: View<'a>, plan: &Plan) -> Self {
+        let places = plan.places.iter().filter_map(|place| match place {
+            Place::Keys(_, keys) => Some(keys.first().cloned()),
+            Place::Inside(_) => None,
+        });
+        let rivals =
+            plan.items.iter().flat_map(|item| &item.rivals).filter_map(|rival| match rival {
+                Rival::Value(_, selector, _) => Some(selector.path.first().cloned()),
+                Rival::Path(_) => None,
+            });
+        Self { view, focus: places.chain(rivals).collect(), open: BTreeMap::new() }
+    }
+
+    /// The first candidate that exists, or else the file to create.
+    pub(super) fn choose(&self, file: &ConfigFile) -> Result<RelPath, Diagnostic> {
+        for candidate in &file.preferred {
+            let path = self.view.resolve(candidate)?;
+            if self.view.metadata(&path)?.is_some() {
+                return Ok(path);
+            }
+        }
+        self.view.resolve(&file.path)
+    }
+
+    fn open(&mut self, path: &RelPath, file: &ConfigFile) -> Result<&mut Open, Diagnostic> {
+        use std::collections::btree_map::Entry;
+        Ok(match self.open.entry(path.clone()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(vacant) => {
+                let original = self.view.read(path)?;
+                let bytes = original.as_ref().map_or(file.seed.as_bytes(), |(bytes, _)| bytes);
+                let config = Config::parse_focused(file.format, bytes, self.focus.clone());
+                let config = config.map_err(|error| unparsable(path, error))?;
+                vacant.insert(Open { file: file.clone(), original, config, edits: Vec::new() })
+            }
+        })
+    }
+
+    pub(super) fn get(
+        &mut self,
+        path: &RelPath,
+        file: &ConfigFile,
+        selector: &Selector,
+    ) -> Result<Option<Value>, Diagnostic> {
+        self.open(path, file)?.config.get(selector).map_err(|error| unparsable(path, error))
+    }
+
+    /// The values at a pattern. A file that we only look into needn't parse.
+    pub(super) fn matches(
+        &mut self,
+        path: &RelPath,
+        file: &ConfigFile,
+        pattern: &Selector,
+    ) -> Vec<Value> {
+        self.open(path, file).map(|open| open.config.matches(&pattern.path)).unwrap_or_default()
+    }
+
+    /// Queues an edit to a file that [`get`](Self::get) has read.
+    pub(super) fn edit(&mut self, path: &RelPath, edit: Edit) {
+        self.open.get_mut(path).into_iter().for_each(|open| open.edits.push(edit.clone()));
+    }
+
+    /// Warnings for those of these files that the program will refuse as the user wrote them.
+    pub(super) fn ignored(&self, paths: &BTreeSet<&RelPath>) -> impl Iterator<Item = Diagnostic> {
+        self.open.iter().filter(|(path, _)| paths.contains(path)).filter_map(|(path, open)| {
+            let bytes = open.original.as_ref().filter(|_| open.file.strict)?.0.as_slice();
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+            let error = serde_json::from_slice::<serde::de::IgnoredAny>(bytes)
+                .err()
+                .filter(|error| !error.is_eof())?;
+            let message = format!(
+                "~/{path} holds a comment or a trailing comma, so the program won't read it"
+            );
+            let location = Location {
+                file: Some(format!("~/{path}")),
+                line: error.line(),
+                column: error.column(),
+            };
+            let help = "remove it; the program takes strict JSON only";
+            Some(
+                Diagnostic::warning(Code::HomeFileIgnored, &Pointer::ROOT, message, help)
+                    .with_location(location),
+            )
+        })
+    }
+
+    /// Applies the queued edits, and brings the files' records up to date.
+    pub(super) fn finish(
+        self,
+        records: &mut BTreeMap<RelPath, FileRecord>,
+    ) -> Vec<Result<Rewrite, Diagnostic>> {
+        let edited = self.open.into_iter().filter(|(_, open)| !open.edits.is_empty());
+        let rewrite = |(path, Open { file, original, config, edits }): (RelPath, Open)| {
+            let mut record = match original {
+                Some(_) => records.remove(&path).unwrap_or_default(),
+                None => FileRecord { created: true, scaffolds: Vec::new() },
+            };
+            let text = config
+                .apply(&edits, &mut record.scaffolds)
+                .map_err(|error| unparsable(&path, error))?;
+            let spent = record.created && text.trim() == file.seed.trim();
+            if !spent && record != FileRecord::default() {
+                records.insert(path.clone(), record);
+            }
+            Ok(Rewrite { path, original, text: (!spent).then_some(text) })
+        };
+        edited.map(rewrite).collect()
+    }
+}
+
+fn unparsable(path: &RelPath, error: EditError) -> Diagnostic {
+    let location = Location { file: Some(format!("~/{path}")), ..error.location.clone() };
+    super::unreadable(path, &error.to_string()).with_location(location)
+}

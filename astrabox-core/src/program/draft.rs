@@ -1,0 +1,184 @@
+//! What a program writes its entries into.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{ConfigFile, Declaration, Layout};
+use crate::edit::Selector;
+use crate::plan::{Entry, Item, Rival, Subject};
+use crate::{
+    Code, Diagnostic, Diagnostics, Ecosystem, Endpoint, File, FileTree, McpServer, Need, Plugin,
+    PluginName, Pointer, RelPath, Sandbox, ServerName,
+};
+
+/// A plan in the making.
+///
+/// Entries belong to the extension that is being written, and stand or fall together: if the user
+/// has an entry in the place of one, none is applied.
+pub struct Draft<'a> {
+    pub(crate) program: &'a Declaration,
+    pub(crate) layout: &'a Layout,
+    pub(crate) current: Item,
+    pub(crate) items: Vec<Item>,
+    pub(crate) settings: BTreeSet<(RelPath, Selector)>,
+    pub(crate) sandbox: Sandbox,
+    pub(crate) needs: Vec<(Need, Pointer)>,
+    pub(crate) servers: BTreeSet<ServerName>,
+    pub(crate) dropped: BTreeSet<(PluginName, ServerName)>,
+    pub(crate) problems: Diagnostics,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(program: &'a Declaration, layout: &'a Layout) -> Self {
+        Self {
+            program,
+            layout,
+            current: Item::new(Subject::Setting, Pointer::ROOT),
+            items: Vec::new(),
+            settings: BTreeSet::new(),
+            sandbox: Sandbox::default(),
+            needs: Vec::new(),
+            servers: BTreeSet::new(),
+            dropped: BTreeSet::new(),
+            problems: Diagnostics::new(),
+        }
+    }
+
+    /// Ends the extension that is being written, and starts another.
+    pub(crate) fn begin(&mut self, subject: Subject, origin: &Pointer) {
+        let done = std::mem::replace(&mut self.current, Item::new(subject, origin.clone()));
+        if !done.entries.is_empty() {
+            self.items.push(done);
+        }
+    }
+
+    /// Starts a part of an engine option that stands or falls on its own.
+    pub fn begin_option(&mut self, name: &str, at: &Pointer) {
+        self.begin(Subject::Option(name.to_owned()), at);
+    }
+
+    /// Where the program's files are.
+    pub fn layout(&self) -> &'a Layout {
+        self.layout
+    }
+
+    /// Where the extension that is being written stands in the Agent.
+    pub fn origin(&self) -> Pointer {
+        self.current.origin.clone()
+    }
+
+    /// Owns a key.
+    pub fn key(&mut self, file: &ConfigFile, path: &[&str], value: impl Into<Value>) {
+        self.current.entries.push(Entry::Value(file.clone(), Selector::key(path), value.into()));
+    }
+
+    /// Owns an element of a list. It is known again by its value at the JSON pointer `identity`.
+    pub fn element(
+        &mut self,
+        file: &ConfigFile,
+        path: &[&str],
+        identity: &str,
+        value: impl Into<Value>,
+    ) {
+        let value = value.into();
+        let entry = Entry::Value(file.clone(), Selector::element(path, identity, &value), value);
+        self.current.entries.push(entry);
+    }
+
+    /// Owns a directory.
+    pub fn directory(&mut self, path: RelPath, files: FileTree) {
+        self.current.entries.push(Entry::Tree(path, files));
+    }
+
+    /// Owns a whole file.
+    pub fn file(&mut self, path: RelPath, file: File) {
+        self.directory(path, FileTree::from_iter([(RelPath::ROOT, file)]));
+    }
+
+    /// Owns a key that serves every extension, unless the user has set it. The first call counts.
+    pub fn setting(&mut self, file: &ConfigFile, path: &[&str], value: impl Into<Value>) {
+        let selector = Selector::key(path);
+        if self.settings.insert((file.path.clone(), selector.clone())) {
+            let entries = vec![Entry::Value(file.clone(), selector, value.into())];
+            self.items.push(Item { entries, ..Item::new(Subject::Setting, Pointer::ROOT) });
+        }
+    }
+
+    /// Names another place where the user may have an entry of this name: a value at `path`,
+    /// where `*` is each element of a list. With `equal`, only that value counts.
+    pub fn rival(&mut self, file: &ConfigFile, path: &[&str], equal: Option<Value>) {
+        for candidate in file.candidates() {
+            let file = ConfigFile::new(file.format, candidate.clone());
+            self.current.rivals.push(Rival::Value(file, Selector::key(path), equal.clone()));
+        }
+    }
+
+    /// Asks the embedder to set a variable in the sandbox.
+    pub fn variable(&mut self, name: &str, value: impl Into<String>) {
+        self.sandbox.variables.insert(name.to_owned(), value.into());
+    }
+
+    /// Asks the embedder to run a command in the sandbox before the program starts.
+    pub fn command(&mut self, arguments: &[&str]) {
+        self.sandbox.commands.push(arguments.iter().map(|&each| each.to_owned()).collect());
+    }
+
+    /// Tells the embedder of a switch that is theirs to set, such as an approval.
+    pub fn notice(&mut self, text: &str) {
+        if self.sandbox.notices.iter().all(|each| each != text) {
+            self.sandbox.notices.push(text.to_owned());
+        }
+    }
+
+    /// Says that the program itself will download from a host.
+    pub fn needs_host(&mut self, endpoint: Endpoint, at: &Pointer) {
+        self.needs.push((Need::Host(endpoint), at.clone()));
+    }
+
+    /// Says that the program will, or only may, download from a package registry.
+    pub fn needs_registry(&mut self, ecosystem: Ecosystem, certain: bool, at: &Pointer) {
+        self.needs.push((Need::Registry { ecosystem, certain }, at.clone()));
+    }
+
+    /// Refuses what the program wouldn't honour. The message goes on from the program's name.
+    pub fn refuse(&mut self, at: &Pointer, message: &str, help: &str) {
+        self.problems.push(self.program.refusal(at, message, help));
+    }
+
+    /// Refuses a value of the wrong shape.
+    pub fn invalid(&mut self, at: &Pointer, message: &str, help: &str) {
+        self.problems.push(Diagnostic::error(Code::InvalidRequest, at, message, help));
+    }
+
+    /// For a program that puts plugins' servers among the Agent's own: runs `write` for one, and
+    /// if the program can't use it or its name is taken, leaves it out with a warning.
+    pub fn plugin_server<T>(
+        &mut self,
+        plugin: &Plugin,
+        server: &McpServer,
+        write: impl FnOnce(&mut Self) -> T,
+    ) -> Option<T> {
+        let before = std::mem::replace(&mut self.problems, self.program.check_server(server));
+        let written = write(self);
+        let found = std::mem::replace(&mut self.problems, before);
+        let why = match found.iter().find(|problem| problem.is_error()) {
+            Some(problem) => problem.message.as_str(),
+            None if self.servers.insert(server.name.clone()) => return Some(written),
+            None => "another server has its name",
+        };
+        let message = format!(
+            "the server `{}` of the plugin `{}` is left out: {why}",
+            server.name, plugin.name
+        );
+        let help = "if you need it, define it in `mcp_servers`";
+        self.problems.push(Diagnostic::warning(
+            Code::ContentUnusable,
+            &plugin.origin,
+            message,
+            help,
+        ));
+        self.dropped.insert((plugin.name.clone(), server.name.clone()));
+        None
+    }
+}

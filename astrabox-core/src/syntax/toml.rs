@@ -1,0 +1,58 @@
+//! TOML as a tree.
+
+use std::ops::Range;
+
+use toml_edit::{Item, Table, TableLike, Value};
+
+use super::{Kind, Member, Node, Style, SyntaxError};
+
+pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
+    let document = toml_edit::Document::parse(text).map_err(|error| {
+        SyntaxError::new(error.message().trim(), error.span().map_or(0, |span| span.start))
+    })?;
+    Ok(Node { span: 0..0, ..table(document.as_table(), text) })
+}
+
+fn table(table: &Table, text: &str) -> Node {
+    let header = table.span().filter(|_| !table.is_implicit() && !table.is_dotted());
+    Node { kind: Kind::Map(members(table, text), Style::Block), span: header.unwrap_or_default() }
+}
+
+fn members(table: &dyn TableLike, text: &str) -> Vec<Member> {
+    let member = |(key, item): (&str, &Item)| {
+        let value = match item {
+            Item::Value(each) => value(each, text),
+            Item::Table(each) => self::table(each, text),
+            Item::ArrayOfTables(all) => {
+                let tables = all.iter().map(|each| self::table(each, text)).collect();
+                Node { kind: Kind::List(tables, Style::Block), span: 0..0 }
+            }
+            Item::None => Node { kind: Kind::Null, span: 0..0 },
+        };
+        let at = table.key(key).and_then(toml_edit::Key::span).map_or(0, |span| span.start);
+        Member { key: key.to_owned(), at, value }
+    };
+    table.iter().map(member).collect()
+}
+
+fn value(value: &Value, text: &str) -> Node {
+    let mut span: Range<usize> = value.span().unwrap_or_default();
+    let kind = match value {
+        Value::String(each) => Kind::Text(each.value().clone()),
+        Value::Integer(each) => Kind::Number(each.value().to_string()),
+        Value::Float(each) => Kind::Number(each.value().to_string()),
+        Value::Boolean(each) => Kind::Bool(*each.value()),
+        Value::Datetime(_) => Kind::Text(text.get(span.clone()).unwrap_or_default().to_owned()),
+        Value::Array(all) => {
+            Kind::List(all.iter().map(|each| self::value(each, text)).collect(), Style::Flow)
+        }
+        Value::InlineTable(table) if table.is_dotted() => {
+            // `{ a.b = 1 }` has no brackets around `a`'s members, so they can't be edited alone.
+            let members = members(table, text);
+            span.end = members.iter().map(|each| each.value.span.end).max().unwrap_or(span.end);
+            Kind::Map(members, Style::Alias)
+        }
+        Value::InlineTable(table) => Kind::Map(members(table, text), Style::Flow),
+    };
+    Node { kind, span }
+}

@@ -1,0 +1,90 @@
+//! Showing text that someone else wrote.
+
+use std::fmt::{self, Write};
+
+/// Displays text with its control and direction characters escaped, so that it can't drive a
+/// terminal or forge a line of a log.
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                write!(f, "{}", c.escape_default())
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
+
+/// Help for a word that isn't known: the nearest known one, or else all of them.
+pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let nearest = known
+        .iter()
+        .map(|each| (strsim::jaro_winkler(&word, &each.to_lowercase()), each))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((likeness, each)) if likeness > 0.8 => format!("did you mean `{each}`?"),
+        Some(_) => format!("use one of: {}", known[..known.len().min(24)].join(", ")),
+        None => "remove it: there are none to choose from".to_owned(),
+    }
+}
+
+/// Whether the text is 1 to `max` ASCII letters, digits and marks of `punctuation`.
+pub(crate) fn is_word(text: &str, punctuation: &str, max: usize) -> bool {
+    (1..=max).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Gives a checked text type the conversions that all of them share. It needs `Display` and
+/// `FromStr`.
+macro_rules! text_type {
+    ($type:ident, $description:literal) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "description": $description })
+            }
+        }
+    };
+}
+
+/// Gives a newtype over `String` its views as text, and the conversions of [`text_type`].
+macro_rules! string_type {
+    ($type:ident, $description:literal) => {
+        $crate::text::text_type!($type, $description);
+
+        impl $type {
+            /// The value as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+pub(crate) use {string_type, text_type};
