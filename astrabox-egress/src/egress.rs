@@ -1,0 +1,76 @@
+//! The hosts that one Agent needs, each with its reasons.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use astrabox_core::{Endpoint, Host, Pointer};
+use serde::Serialize;
+
+/// The hosts that an Agent needs. Empty under an unrestricted profile.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Egress {
+    hosts: BTreeMap<Host, EgressHost>,
+    opaque: BTreeSet<String>,
+}
+
+/// A host that an Agent needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct EgressHost {
+    /// The host.
+    pub host: Host,
+    /// Its ports.
+    pub ports: BTreeSet<u16>,
+    /// The parts of the Agent that need it.
+    pub because: BTreeSet<Pointer>,
+    /// What for.
+    pub needed_to: BTreeSet<Purpose>,
+    /// Each port by purpose, and whether an administrator chose it, so that it may be private.
+    #[serde(skip)]
+    pub(crate) uses: BTreeSet<(Purpose, u16, bool)>,
+}
+
+/// What a host is needed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Purpose {
+    /// AstraBox fetches from it. The sandbox needs it only if AstraBox runs there.
+    Fetch,
+    /// The program, or a server that it starts, connects to it.
+    Run,
+}
+
+impl Egress {
+    /// Records a need. `trusted` says that an administrator chose the host.
+    pub fn add(
+        &mut self,
+        Endpoint { host, port }: &Endpoint,
+        purpose: Purpose,
+        because: &Pointer,
+        trusted: bool,
+    ) {
+        let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
+            let (ports, because, needed_to, uses) = Default::default();
+            EgressHost { host: host.clone(), ports, because, needed_to, uses }
+        });
+        entry.ports.insert(*port);
+        entry.because.insert(because.clone());
+        entry.needed_to.insert(purpose);
+        entry.uses.insert((purpose, *port, trusted));
+    }
+
+    /// Records a server that is a command, and so may connect to anything.
+    pub fn add_opaque(&mut self, server: impl Into<String>) {
+        self.opaque.insert(server.into());
+    }
+
+    /// The hosts, in order.
+    pub fn hosts(&self) -> impl ExactSizeIterator<Item = &EgressHost> {
+        self.hosts.values()
+    }
+
+    /// The servers whose own traffic can't be known from their definition. Under a limited profile
+    /// they reach the hosts above and the listed ones, and nothing else.
+    pub fn opaque_servers(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.opaque.iter().map(String::as_str)
+    }
+}
