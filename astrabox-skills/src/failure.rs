@@ -1,0 +1,109 @@
+//! Why a fetch failed, before it is known which entry of which Agent asked.
+
+use astrabox_core::{Code, Diagnostic, Invalid};
+use astrabox_egress::{HttpError, Refusal};
+
+use crate::{Request, Want};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Failure {
+    Refused(Refusal),
+    Unavailable {
+        why: Invalid,
+        retry: bool,
+    },
+    /// The server's answer breaks the protocol, or is an error of its own.
+    Protocol(String),
+    /// The content is no Skill or plugin, or is unsafe.
+    Content(Invalid),
+    /// Anything with a code of its own.
+    Other(Code, Invalid),
+}
+
+impl Failure {
+    pub(crate) fn transient(message: impl Into<String>) -> Self {
+        Self::Unavailable { why: Invalid::new(message, "try again later"), retry: true }
+    }
+
+    pub(crate) fn lasting(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::Unavailable { why: Invalid::new(message, help), retry: false }
+    }
+
+    pub(crate) fn content(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::Content(Invalid::new(message, help))
+    }
+
+    pub(crate) fn limit(message: impl Into<String>) -> Self {
+        Self::Other(
+            Code::LimitExceeded,
+            Invalid::new(message, "name a smaller directory, or move large files out of it"),
+        )
+    }
+
+    pub(crate) fn protocol(message: impl Into<String>) -> Self {
+        Self::Protocol(message.into())
+    }
+
+    pub(crate) fn to_diagnostic(
+        &self,
+        Request { source, want, origin, .. }: &Request,
+    ) -> Diagnostic {
+        let error = |code, why: &Invalid| {
+            Diagnostic::error(code, origin, format!("{source}: {}", why.message), &why.help)
+        };
+        match self {
+            Self::Refused(refusal) => refusal.at(origin),
+            Self::Unavailable { why, retry } => {
+                error(Code::SourceUnavailable, why).with_retry(*retry)
+            }
+            Self::Protocol(message) => {
+                let why = Invalid::new(
+                    format!("the server's answer can't be used: {message}"),
+                    "check that `git clone` works on this URL",
+                );
+                error(Code::SourceUnavailable, &why).with_retry(false)
+            }
+            Self::Content(why) if *want == Want::Skills => error(Code::SkillInvalid, why),
+            Self::Content(why) => error(Code::PackageInvalid, why),
+            Self::Other(code, why) => error(*code, why),
+        }
+    }
+}
+
+impl From<HttpError> for Failure {
+    fn from(error: HttpError) -> Self {
+        match error {
+            HttpError::Refused(refusal) => Self::Refused(refusal),
+            HttpError::Tls(message) => Self::lasting(
+                message,
+                "if a private authority signed its certificate, add that root",
+            ),
+            HttpError::TooLarge(_) => Self::limit(error.to_string()),
+            _ => Self::transient(error.to_string()),
+        }
+    }
+}
+
+/// An error of the disk, or a `Failure` that had to pass through a `Read`.
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => Self::protocol("it ends too early"),
+            _ => Self::Unavailable {
+                why: Invalid::new(
+                    format!("a local file can't be used: {error}"),
+                    "check the permissions and the free space",
+                ),
+                retry: true,
+            },
+        })
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}

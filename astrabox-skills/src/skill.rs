@@ -1,0 +1,140 @@
+//! Fetched directories as Skills that every program loads, under one name.
+
+use astrabox_core::{
+    Code, Diagnostic, Diagnostics, File, FileTree, Frontmatter, Invalid, MAX_DESCRIPTION, RelPath,
+    Skill, SkillName, Source,
+};
+
+use crate::Fetched;
+use crate::failure::Failure;
+use crate::plugin::take_manifests;
+
+/// The Skills of a fetched source. What can't be one is an error in `problems`, and each repair
+/// is a warning there. This blocks, as it reads each SKILL.md.
+///
+/// `rename` is for a source of one Skill. `shorten` is for a program that skips a Skill whose
+/// description is longer than the specification allows.
+pub fn read_skills(
+    fetched: &Fetched,
+    rename: Option<&SkillName>,
+    shorten: bool,
+    problems: &mut Diagnostics,
+) -> Vec<Skill> {
+    let request = fetched.request();
+    let refusal = match (fetched.roots.len(), rename) {
+        (0, _) => Some(Failure::content(
+            "there is no SKILL.md in it, at any depth",
+            "name a Skill's directory after `#`",
+        )),
+        (count @ 2.., Some(_)) => Some(Failure::content(
+            format!("it holds {count} Skills, and `name` can rename only one"),
+            "name one Skill's directory after `#`",
+        )),
+        _ => None,
+    };
+    if let Some(failure) = refusal {
+        problems.push(failure.to_diagnostic(request));
+        return Vec::new();
+    }
+    let skill = |root: &RelPath| {
+        let mut files = fetched.files.subtree(root);
+        let repaired = repair(&mut files, &RelPath::ROOT, &fetched.folder(root), rename, shorten);
+        let (name, mut repairs) = problems
+            .keep(repaired.map_err(|failure| in_file(failure, root).to_diagnostic(request)))?;
+        if take_manifests(&mut files) {
+            repairs.push(
+                "left out its plugin manifest, which would start servers and hooks".to_owned(),
+            );
+        }
+        if !repairs.is_empty() {
+            let message =
+                format!("the Skill `{name}` is installed with changes: {}", repairs.join("; "));
+            problems.push(Diagnostic::warning(
+                Code::ContentRepaired,
+                &request.origin,
+                message,
+                "none is needed; its body is unchanged",
+            ));
+        }
+        let source = Source { path: root.clone(), ..request.source.clone() };
+        Some(Skill { name, origin: request.origin.clone(), source: Some(source), files })
+    };
+    fetched.roots.iter().filter_map(skill).collect()
+}
+
+fn in_file(failure: Failure, root: &RelPath) -> Failure {
+    let Failure::Content(Invalid { message, help }) = failure else { return failure };
+    let slash = if root.is_root() { "" } else { "/" };
+    Failure::content(format!("`{root}{slash}SKILL.md` is no Skill: {message}"), help)
+}
+
+/// Makes the SKILL.md in a directory one that no program skips. Returns the Skill's name and what
+/// was mended.
+pub(crate) fn repair(
+    files: &mut FileTree,
+    directory: &RelPath,
+    folder: &str,
+    rename: Option<&SkillName>,
+    shorten: bool,
+) -> Result<(SkillName, Vec<String>), Failure> {
+    let path = directory.child("SKILL.md").map_err(Failure::Content)?;
+    let spelled = |each: &RelPath| each.as_str().eq_ignore_ascii_case(path.as_str());
+    let found = files
+        .get(path.as_str())
+        .map(|file| (&path, file))
+        .or_else(|| files.below(directory.as_str()).find(|(each, _)| spelled(each)));
+    let (old_path, file) = found
+        .map(|(path, file)| (path.clone(), file.clone()))
+        .ok_or_else(|| Failure::content("it is not a file", "make it one"))?;
+    let bytes = file.read()?;
+    let mut front = Frontmatter::parse(&bytes).map_err(Failure::Content)?;
+
+    let declared = front.text("name");
+    let own = declared
+        .as_deref()
+        .and_then(|name| name.parse().ok())
+        .or_else(|| SkillName::nearest(folder));
+    let name = rename.cloned().or(own).or_else(|| SkillName::nearest(declared.as_deref()?));
+    let name = name.ok_or_else(|| {
+        Failure::content(
+            "neither it nor its folder has a usable name",
+            "write `{\"source\": \"...\", \"name\": \"my-skill\"}`",
+        )
+    })?;
+    const RENAMED: &str = "renamed";
+    front.set("name", name.as_str(), if rename.is_some() { RENAMED } else { "set its `name`" });
+
+    let description = front.text("description");
+    let description = description.ok_or_else(|| {
+        Failure::content("it has no `description`", "add one that says when to use the Skill")
+    })?;
+    front.set("description", &description, "quoted its `description`");
+    // The limit counts as JavaScript does.
+    let mut length = 0;
+    let fitting: String = description
+        .chars()
+        .take_while(|c| {
+            length += c.len_utf16();
+            length <= MAX_DESCRIPTION
+        })
+        .collect();
+    if shorten {
+        front.set(
+            "description",
+            fitting.trim_end(),
+            "cut its `description` to the length that the program takes",
+        );
+    }
+    // DeepSeek Harness skips a Skill that has these in camel case.
+    front.rename("userInvocable", "user-invocable");
+    front.rename("disableModelInvocation", "disable-model-invocation");
+
+    let mut repairs: Vec<String> =
+        front.repairs().iter().filter(|each| *each != RENAMED).cloned().collect();
+    repairs.extend((old_path != path).then(|| "named its file SKILL.md".to_owned()));
+    let repaired =
+        if front.repairs().is_empty() { file.clone() } else { File::new(front.to_text()) };
+    files.remove(old_path.as_str());
+    files.insert(path, repaired);
+    Ok((name, repairs))
+}
