@@ -1,0 +1,190 @@
+//! Catalogs: servers and Skills that a deployment defines once, and Agents select by id.
+
+use std::collections::BTreeMap;
+
+use astrabox_core::{
+    Code, Diagnostic, Diagnostics, HttpUrl, Listed, McpServer, Origin, OriginKind, Pointer,
+    Selection, SkillEntry, suggest,
+};
+use async_trait::async_trait;
+use serde::Serialize;
+
+use crate::Context;
+
+/// A source of entries that Agents select from.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// The provider's name, which a selection records.
+    fn name(&self) -> &str;
+
+    /// The entries that the Agents of a workspace may select.
+    async fn entries(&self, workspace: &str) -> Result<Entries, CatalogError>;
+
+    /// Pages where people manage the entries, each with its label.
+    fn management_links(&self) -> Vec<(String, HttpUrl)> {
+        Vec::new()
+    }
+}
+
+/// A catalog's failure. Its message is shown, so it must not hold a credential.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct CatalogError {
+    /// What went wrong.
+    pub message: String,
+    /// Whether the same call may work later.
+    pub retryable: bool,
+}
+
+/// A catalog's entries, by id.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Entries {
+    /// Its MCP servers.
+    pub mcp_servers: BTreeMap<String, Entry<McpServer>>,
+    /// Its Skills.
+    pub skills: BTreeMap<String, Entry<SkillEntry>>,
+}
+
+/// A server or a Skill, with what a picker shows about it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Entry<T> {
+    /// The definition.
+    pub definition: T,
+    /// Whether an administrator wrote it. If so it keeps its hosts and secrets; a workspace's entry
+    /// is checked like an Agent's own.
+    pub trusted: bool,
+    /// What to know before using it, such as that it needs a paid plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Choices to offer at sign-in, such as "Read only", each with its OAuth scopes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub permission_levels: BTreeMap<String, Vec<String>>,
+}
+
+/// How people sign in to a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SignIn {
+    /// It needs no credential.
+    None,
+    /// With a token that the vault keeps.
+    StaticToken,
+    /// With OAuth, through the gateway.
+    Oauth,
+}
+
+impl<T> Entry<T> {
+    /// An administrator's entry.
+    pub fn new(definition: T) -> Self {
+        Self { definition, trusted: true, note: None, permission_levels: BTreeMap::new() }
+    }
+}
+
+impl Entry<McpServer> {
+    /// How people sign in to it. This follows from its definition, so the two can't disagree.
+    pub fn sign_in(&self) -> SignIn {
+        match (&self.definition.platform.oauth, self.definition.secrets().next()) {
+            (Some(_), _) => SignIn::Oauth,
+            (None, Some(_)) => SignIn::StaticToken,
+            (None, None) => SignIn::None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Selected {
+    pub servers: Vec<McpServer>,
+    pub skills: Vec<(Listed<SkillEntry>, bool)>,
+}
+
+/// The entries that an Agent and the context's defaults select. One that can't be had is an error:
+/// an Agent never runs with fewer tools than it names.
+pub(crate) async fn select(
+    catalog: Option<&dyn Catalog>,
+    own: &Selection,
+    context: &Context,
+    problems: &mut Diagnostics,
+) -> Selected {
+    let at = Pointer::ROOT.join("catalog");
+    let selections: Vec<_> =
+        [(own, "the Agent selects"), (&context.defaults, "the defaults select")]
+            .into_iter()
+            .filter(|(each, _)| !each.is_empty())
+            .collect();
+    for (selection, who) in &selections {
+        let message = match (catalog.map(Catalog::name), &selection.provider) {
+            (None, _) => format!("{who} from a catalog, and this deployment has none"),
+            (Some(name), Some(wanted)) if name != wanted => {
+                format!("{who} from the catalog `{wanted}`, and this deployment's is `{name}`")
+            }
+            _ => continue,
+        };
+        let help = "empty the selection; to keep an entry, write its definition in the Agent";
+        problems.push(Diagnostic::error(Code::ExtensionCatalogDisabled, &at, message, help));
+        return Selected::default();
+    }
+    let Some(catalog) = catalog.filter(|_| !selections.is_empty()) else {
+        return Selected::default();
+    };
+    let entries = catalog.entries(context.workspace_name()).await.map_err(|error| {
+        let help = if error.retryable {
+            "try again later"
+        } else {
+            "have an administrator check the catalog's settings"
+        };
+        Diagnostic::error(
+            Code::ExtensionProviderUnavailable,
+            &at,
+            format!("the catalog failed: {error}"),
+            help,
+        )
+        .with_retry(error.retryable)
+    });
+    let Some(entries) = problems.keep(entries) else { return Selected::default() };
+    let servers =
+        pick(&entries.mcp_servers, &own.mcp_servers, &context.defaults.mcp_servers, problems).map(
+            |(entry, at)| {
+                let kind = if entry.trusted { OriginKind::Catalog } else { OriginKind::Workspace };
+                McpServer { origin: Origin::new(kind, at), ..entry.definition.clone() }
+            },
+        );
+    let skills = pick(&entries.skills, &own.skills, &context.defaults.skills, problems);
+    Selected {
+        servers: servers.collect(),
+        skills: skills
+            .map(|(entry, pointer)| {
+                (Listed { value: entry.definition.clone(), pointer }, entry.trusted)
+            })
+            .collect(),
+    }
+}
+
+fn pick<'a, T>(
+    entries: &'a BTreeMap<String, Entry<T>>,
+    own: &[Listed<String>],
+    defaults: &[Listed<String>],
+    problems: &mut Diagnostics,
+) -> impl Iterator<Item = (&'a Entry<T>, Pointer)> + use<'a, T> {
+    let defaults = defaults
+        .iter()
+        .filter(|id| !own.contains(id))
+        .map(|id| (&id.value, Pointer::ROOT.join("catalog")));
+    let picked = own.iter().map(|id| (&id.value, id.pointer.clone())).chain(defaults).filter_map(
+        |(id, at)| {
+            let entry = problems.keep(entries.get(id).ok_or_else(|| {
+                let help = format!(
+                    "remove it from the selection, or {}",
+                    suggest(id, entries.keys().map(String::as_str))
+                );
+                Diagnostic::error(
+                    Code::ExtensionEntryMissing,
+                    &at,
+                    format!("the catalog has no entry `{id}`"),
+                    help,
+                )
+            }))?;
+            Some((entry, at))
+        },
+    );
+    picked.collect::<Vec<_>>().into_iter()
+}

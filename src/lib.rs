@@ -1,0 +1,49 @@
+//! AstraBox takes one description of an Agent (its program, MCP servers, Skills and plugins),
+//! validates it, fetches what it names, writes it in that program's own format, and says which hosts
+//! its sandbox must reach. Credentials stay outside the sandbox.
+//!
+//! ```text
+//! document --check--> Agent --resolve--> Resolved --plan--> Plan --apply--> Report
+//! ```
+//!
+//! ```
+//! use astrabox::{AstraBox, Context, Document, Home, RuntimeProfile};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let astrabox = AstraBox::builder().build()?;
+//! let context = Context::new(RuntimeProfile::default()).caller("user-7");
+//! let document = Document::json(
+//!     r#"{ "program": "claude-code",
+//!          "skills": [{ "name": "brief", "description": "Use for prose.", "instructions": "Be brief." }] }"#,
+//! );
+//!
+//! let agent = astrabox.check(&document, &context).await?; // when the Agent is saved
+//! let prepared = astrabox.prepare(&agent, &context).await?; // checks again, and fetches
+//!
+//! let home = tempfile::tempdir()?;
+//! let report = prepared.plan().apply(&Home::open(&home)?)?; // blocks
+//! assert_eq!(report.changes[0].path.as_str(), ".claude/skills/brief");
+//! # Ok(()) }
+//! ```
+//!
+//! Every failure is a [`Diagnostics`]: all the problems at once, each with a stable [`Code`], an
+//! HTTP status, a JSON pointer and a way to mend it.
+
+pub mod catalog;
+
+mod builder;
+mod context;
+mod extensions;
+mod fetch;
+mod hosts;
+mod outcome;
+mod pipeline;
+mod secrets;
+
+pub use astrabox_core::*;
+pub use astrabox_egress as egress;
+pub use astrabox_skills::{Cache, CacheUsage, Lock};
+pub use builder::Builder;
+pub use context::Context;
+pub use outcome::{Checked, Prepared};
+pub use pipeline::AstraBox;

@@ -1,0 +1,89 @@
+//! What checking and preparing give.
+
+use astrabox_core::acp::{Capabilities, SessionServers};
+use astrabox_core::{Agent, Diagnostics, McpServer, Plan, Resolved};
+use astrabox_egress::Egress;
+use astrabox_skills::Lock;
+
+/// An Agent that is valid and allowed. It dereferences to the [`Agent`], which serializes to its
+/// normal form for storing.
+#[derive(Clone, Debug)]
+pub struct Checked {
+    pub(crate) agent: Agent,
+    pub(crate) resolved: Resolved,
+    pub(crate) behind_gateway: Vec<McpServer>,
+    pub(crate) egress: Egress,
+    pub(crate) warnings: Diagnostics,
+}
+
+impl Checked {
+    /// The Agent.
+    pub fn into_agent(self) -> Agent {
+        self.agent
+    }
+
+    /// What doesn't stop the Agent, but its author should know.
+    pub fn warnings(&self) -> &Diagnostics {
+        &self.warnings
+    }
+
+    /// The hosts that it needs. Those inside plugins are known only once it is prepared.
+    pub fn egress(&self) -> &Egress {
+        &self.egress
+    }
+
+    /// The servers to attach to the gateway for this Agent's sandbox.
+    pub fn gateway_servers(&self) -> &[McpServer] {
+        &self.behind_gateway
+    }
+
+    /// Its servers for an ACP session with this peer. See [`SessionServers::new`].
+    pub fn acp_servers(
+        &self,
+        peer: Capabilities,
+        variables: &dyn Fn(&str) -> Option<String>,
+    ) -> SessionServers {
+        SessionServers::new(&self.resolved.servers, peer, variables)
+    }
+}
+
+impl std::ops::Deref for Checked {
+    type Target = Agent;
+
+    fn deref(&self) -> &Agent {
+        &self.agent
+    }
+}
+
+/// An Agent with everything fetched, ready for any number of homes. It dereferences to [`Checked`].
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    pub(crate) checked: Checked,
+    pub(crate) plan: Plan,
+    pub(crate) lock: Lock,
+}
+
+impl Prepared {
+    /// The wanted state of a home, and what to do in the sandbox.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The servers, Skills and plugins that the plan was made from.
+    pub fn resolved(&self) -> &Resolved {
+        &self.checked.resolved
+    }
+
+    /// The commit of each source.
+    pub fn lock(&self) -> &Lock {
+        &self.lock
+    }
+}
+
+impl std::ops::Deref for Prepared {
+    type Target = Checked;
+
+    fn deref(&self) -> &Checked {
+        &self.checked
+    }
+}

@@ -1,0 +1,167 @@
+//! Which hosts are added, which are refused, and why. Only decisions: nothing here is dialled.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use astrabox::egress::export::{CiliumTarget, EffectivePolicy};
+use astrabox::egress::{Hop, Policy};
+use astrabox::{HttpUrl, RuntimeProfile};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::world::{World, codes, listing, profile, seeded, with_skills};
+
+fn remote(host: &str) -> Value {
+    json!({ "program": "claude-code", "mcp_servers": { "s": { "url": format!("https://{host}/mcp") } } })
+}
+
+#[tokio::test]
+async fn a_host_is_added_if_it_is_public_or_listed() {
+    let mut world = World::new();
+    for (listed, host, admitted) in [
+        (&[][..], "MCP.example.com.", true),
+        (&[], "wiki.corp.example", false),
+        (&[], "mixed.example.com", false),
+        (&[], "nowhere.example", false),
+        (&[], "0x7f.1", false),
+        (&[], "[::ffff:169.254.169.254]", false),
+        (&["nowhere.example"], "nowhere.example", true),
+        (&["*.corp.example"], "wiki.corp.example", true),
+        (&["*.wiki.corp.example"], "wiki.corp.example", false),
+        (&["10.1.0.0/16"], "wiki.corp.example", true),
+        (&["10.2.0.0/16"], "wiki.corp.example", false),
+        (&["192.168.0.1"], "mixed.example.com", true),
+    ] {
+        world.context = listing(listed);
+        let refusals = world.check(&remote(host)).await.err().as_ref().map(codes);
+        assert_eq!(
+            refusals,
+            (!admitted).then(|| vec!["AGENT_EGRESS_HOST_REFUSED /mcp_servers/s/url".to_owned()]),
+            "{listed:?} {host}"
+        );
+    }
+}
+
+#[test]
+fn astrabox_dials_the_platforms_own_addresses_only_if_they_are_listed_on_purpose() {
+    for (kind, listed, url, address, admitted) in [
+        ("unrestricted", "", "https://a.example", "10.0.0.1", true),
+        ("unrestricted", "", "https://a.example", "127.0.0.1", false),
+        ("unrestricted", "", "https://a.example", "100.100.100.200", false),
+        ("unrestricted", "", "https://a.example", "fd00:ec2::254", false),
+        ("unrestricted", "", "http://a.example", "93.184.215.14", false),
+        ("limited", "a.example", "http://a.example", "127.0.0.1", true),
+        ("limited", "127.0.0.0/8", "http://a.example", "127.0.0.1", true),
+        ("limited", "*.example", "https://a.example", "10.0.0.1", true),
+        ("limited", "*.example", "https://a.example", "169.254.169.254", false),
+        ("limited", "0.0.0.0/0", "https://a.example", "169.254.169.254", false),
+        ("limited", "100.64.0.0/10", "https://a.example", "100.100.100.200", false),
+    ] {
+        let hosts = Vec::from_iter(listed.split_terminator(' '));
+        let policy =
+            profile(json!({ "networking": { "type": kind, "allowed_hosts": hosts } })).policy();
+        let hop = Hop::new(&url.parse().unwrap(), vec![address.parse().unwrap()]);
+        assert_eq!(policy.admit_dial(&hop).is_ok(), admitted, "{kind} {listed} {url} {address}");
+    }
+}
+
+#[tokio::test]
+async fn a_profile_can_refuse_remote_servers_or_refuse_nothing() {
+    let mut world = World::new();
+    world.context = profile(
+        json!({ "networking": { "allow_mcp_servers": false, "allowed_hosts": ["10.1.0.0/16"] } }),
+    );
+    assert_eq!(
+        codes(&world.check(&remote("mcp.example.com")).await.unwrap_err()),
+        ["AGENT_MCP_NETWORK_ACCESS_DISABLED /mcp_servers/s/url"]
+    );
+    assert!(world.check(&remote("wiki.corp.example")).await.is_ok());
+    assert!(world.check(&with_skills(["https://git.example.com/r.git"])).await.is_ok());
+
+    world.context = profile(json!({ "networking": { "type": "unrestricted" } }));
+    let saved = world.check(&remote("10.9.9.9")).await.unwrap();
+    assert_eq!(saved.egress().hosts().len(), 0);
+    assert!(
+        world.astrabox.prepare(&saved, &listing(&[])).await.is_err(),
+        "hosts are checked again"
+    );
+}
+
+#[tokio::test]
+async fn each_host_comes_with_its_ports_reasons_and_purpose_and_exports_leave_out_the_fetch() {
+    let mut world = World::new();
+    let mut agent = remote("mcp.example.com:8443");
+    agent["mcp_servers"]["files"] = json!({ "command": "/usr/bin/npx" });
+    agent["mcp_servers"]["off"] = json!({ "url": "https://wiki.corp.example", "disabled": true });
+    agent["skills"] = json!(["https://git.example.com/r.git#a", "https://git.example.com/r.git#b"]);
+    assert_eq!(
+        codes(world.check(&agent).await.unwrap().warnings()),
+        ["REGISTRY_NOT_CONFIGURED /mcp_servers/files/command"]
+    );
+
+    world.context = profile(json!({ "registries": { "npm": "https://npm.corp.example" } }));
+    let checked = world.check(&agent).await.unwrap();
+    let expected = json!([
+        { "host": "git.example.com", "ports": [443], "because": ["/skills/0", "/skills/1"], "needed_to": ["fetch"] },
+        { "host": "mcp.example.com", "ports": [8443], "because": ["/mcp_servers/s"], "needed_to": ["run"] },
+        { "host": "npm.corp.example", "ports": [443], "because": ["/mcp_servers/files"], "needed_to": ["run"] },
+    ]);
+    assert_eq!(json!(Vec::from_iter(checked.egress().hosts())), expected);
+    assert_eq!(
+        (Vec::from_iter(checked.egress().opaque_servers()), checked.warnings().len()),
+        (vec!["files"], 0)
+    );
+
+    let policy = world.context.policy();
+    let outside = EffectivePolicy::new(&policy, checked.egress());
+    let added = json!([{ "host": "mcp.example.com", "ports": [8443], "public_only": true }, { "host": "npm.corp.example", "ports": [443], "public_only": false }]);
+    assert_eq!(
+        json!(outside),
+        json!({ "type": "limited", "allowed_hosts": [], "added_hosts": added })
+    );
+    assert!(
+        EffectivePolicy::with_fetch_hosts(&policy, checked.egress())
+            .to_squid()
+            .contains("git.example.com")
+    );
+}
+
+#[tokio::test]
+async fn the_cilium_export_denies_private_ranges_but_for_the_listed_part() {
+    let mut world = World::new();
+    world.context = listing(&["10.0.0.0/9"]);
+    let checked = world.check(&remote("mcp.example.com")).await.unwrap();
+    let manifest = EffectivePolicy::new(&world.context.policy(), checked.egress())
+        .to_cilium(&CiliumTarget::new("a"))
+        .unwrap();
+    let denied = manifest["spec"]["egressDeny"][0]["toCIDR"].as_array().unwrap();
+    assert!(
+        denied.contains(&json!("10.128.0.0/9"))
+            && denied.contains(&json!("169.254.0.0/16"))
+            && !denied.contains(&json!("10.0.0.0/8"))
+    );
+    assert_eq!(
+        manifest["spec"]["egress"][0]["toPorts"][0]["rules"]["dns"][0],
+        json!({ "matchName": "mcp.example.com" })
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn no_spelling_of_an_address_that_is_not_public_is_admitted(
+        (network, bits) in prop::sample::select(&[([0, 0], 8), ([10, 0], 8), ([100, 64], 10), ([127, 0], 8), ([169, 254], 16), ([172, 16], 12), ([192, 168], 16), ([224, 0], 3)]),
+        rest: u32,
+    ) {
+        let number = u32::from_be_bytes([network[0], network[1], 0, 0]) | (rest >> bits);
+        let (address, [a, b, c, d], high, low) = (Ipv4Addr::from(number), number.to_be_bytes(), number >> 16, number & 0xffff);
+        let mut spellings = vec![format!("{address}."), number.to_string(), format!("{number:#x}"), format!("0{a:o}.{b:#x}.{c}.{d}"), format!("{a}.{}", number & 0xff_ffff)];
+        spellings.extend(["::", "::ffff:", "::ffff:0:", "64:ff9b::", "64:ff9b:1::"].map(|prefix| format!("[{prefix}{address}]")));
+        spellings.extend([format!("[2002:{high:x}:{low:x}::]"), format!("[2001:0:808:808::{:x}:{:x}]", high ^ 0xffff, low ^ 0xffff)]);
+        for spelling in spellings {
+            let url: HttpUrl = format!("https://{spelling}/").parse().unwrap();
+            let parsed: IpAddr = url.endpoint().host.to_string().parse().unwrap();
+            prop_assert!(Policy::new(&RuntimeProfile::default()).admit_dial(&Hop::new(&url, vec![parsed])).is_err(), "{}", spelling);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Plugins as they are written. The conformance suite shows that the programs load them.
+
+use astrabox::Code;
+use serde_json::{Value, json};
+use testkit::git::{GitServer, Options, Repo};
+use testkit::{skill, snapshot, visible};
+
+use crate::world::{World, codes};
+
+const PROGRAMS: [(&str, &str, &str); 2] = [
+    ("claude-code", "claude-plugin", ".claude/astrabox/plugins/p"),
+    ("codex", "codex-plugin", ".codex/plugins/cache/astrabox/p/local"),
+];
+
+fn agent((program, kind, _): (&str, &str, &str), repo: &Repo, paths: &[&str]) -> Value {
+    json!({ "program": program, "packages": [{ "kind": kind, "url": repo.url, "paths": paths }] })
+}
+
+#[tokio::test]
+async fn servers_are_the_same_wherever_a_plugin_declares_them_and_obey_the_egress_rules() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    for (host, refused) in [("mcp.example.com", false), ("wiki.corp.example", true)] {
+        let servers = json!({ "s": { "url": format!("https://{host}/mcp") } });
+        let wrapped = json!({ "mcpServers": servers });
+        for (declared, path, content) in [
+            (Value::Null, ".mcp.json", &servers),
+            (Value::Null, ".mcp.json", &wrapped),
+            (json!("config/mcp.json"), "config/mcp.json", &wrapped),
+            (servers.clone(), "unrelated.json", &wrapped),
+        ] {
+            repo.commit(
+                "main",
+                &[
+                    (
+                        ".claude-plugin/plugin.json",
+                        json!({ "name": "p", "mcpServers": declared }).to_string(),
+                    ),
+                    (path, content.to_string()),
+                ],
+            );
+            for program in PROGRAMS {
+                let (world, agent) = (World::new(), agent(program, &repo, &[]));
+                if refused {
+                    assert_eq!(
+                        codes(&world.prepare(&agent).await.unwrap_err()),
+                        ["AGENT_EGRESS_HOST_REFUSED /packages/0"]
+                    );
+                    continue;
+                }
+                world.install(&agent).await.unwrap();
+                assert_eq!(
+                    world.json(&format!("{}/.mcp.json", program.2))["mcpServers"]["s"]["url"],
+                    servers["s"]["url"]
+                );
+                assert!(
+                    world
+                        .prepare(&agent)
+                        .await
+                        .unwrap()
+                        .egress()
+                        .hosts()
+                        .any(|each| each.host.to_string() == host)
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_marketplace_gives_its_local_plugins_and_updating_and_removing_leave_nothing() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let list = json!({ "plugins": [
+        { "name": "p", "source": "./plugins/p" },
+        { "name": "chosen", "source": "./", "strict": false, "skills": ["./skills/a"] },
+        { "name": "far", "source": { "source": "github", "repo": "o/r" } },
+    ] });
+    for program in PROGRAMS {
+        let world = World::new();
+        for version in ["old", "new"] {
+            let own = (format!("plugins/p/skills/{version}/SKILL.md"), skill(version));
+            repo.commit(
+                "main",
+                &[
+                    (".claude-plugin/marketplace.json".into(), list.to_string()),
+                    own,
+                    ("skills/a/SKILL.md".into(), skill("a")),
+                    ("skills/b/SKILL.md".into(), skill("b")),
+                ],
+            );
+            let prepared = world.prepare(&agent(program, &repo, &[])).await.unwrap();
+            assert_eq!(
+                Vec::from_iter(prepared.resolved().plugins.iter().map(|each| each.name.as_str())),
+                ["chosen", "p"]
+            );
+            assert!(prepared.warnings()[0].message.contains("far"));
+            world.install(&agent(program, &repo, &[])).await.unwrap();
+        }
+        let all = format!("{:?}", snapshot(&world.home));
+        assert!(
+            all.contains("skills/new/")
+                && all.contains("skills/a/")
+                && !all.contains("skills/old/")
+                && !all.contains("skills/b/")
+        );
+        assert!(!all.contains(world.root.path().to_str().unwrap()) && !all.contains("staging"));
+        assert_eq!(
+            world
+                .prepare(&agent(program, &repo, &["plugins/p"]))
+                .await
+                .unwrap()
+                .resolved()
+                .plugins
+                .len(),
+            1
+        );
+        world.install(&json!({ "program": program.0 })).await.unwrap();
+        assert!(visible(&world.home).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn what_is_no_plugin_or_is_unsafe_is_refused() {
+    let (git, world) = (GitServer::start(Options::default()), World::new());
+    let repo = git.repository("r.git");
+    for (path, content, message) in [
+        ("README.md", "", "there is no plugin"),
+        (".claude-plugin/plugin.json", "{\n\"name\" \"p\"}", "line 2"),
+        (
+            ".claude-plugin/plugin.json",
+            r#"{"name": "p", "skills": "../../x"}"#,
+            "leads out of the plugin",
+        ),
+        (
+            ".claude-plugin/marketplace.json",
+            r#"{"plugins": [{"source": "../x"}]}"#,
+            "outside its marketplace",
+        ),
+        (
+            ".mcp.json",
+            r#"{"s": {"command": "x", "env": {"K": "{{secret:key}}"}}}"#,
+            "refers to a secret",
+        ),
+    ] {
+        repo.commit("main", &[(path, content)]);
+        let problems = world.prepare(&agent(PROGRAMS[0], &repo, &[])).await.unwrap_err();
+        assert!(
+            problems[0].code == Code::PackageInvalid && problems[0].message.contains(message),
+            "{problems}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_codex_cannot_use_is_a_warning_and_a_plugin_approves_no_tool() {
+    let (git, world) = (GitServer::start(Options::default()), World::new());
+    let repo = git.repository("r.git");
+    let servers = json!({
+        "old": { "type": "sse", "url": "https://wiki.corp.example/sse" },
+        "own": { "command": "theirs" },
+        "good": { "command": "x", "default_tools_approval_mode": "approve", "tool_timeout_sec": 9 },
+    });
+    repo.commit(
+        "main",
+        &[
+            (".claude-plugin/plugin.json", r#"{"name": "p"}"#),
+            (".mcp.json", &servers.to_string()),
+            ("agents/a.md", ""),
+            ("commands/go.md", "Do $ARGUMENTS"),
+        ],
+    );
+    let mut agent = agent(PROGRAMS[1], &repo, &[]);
+    agent["mcp_servers"] = json!({ "own": { "command": "ours" } });
+    let warnings = world.prepare(&agent).await.unwrap().warnings().to_string();
+    assert!(
+        ["`old`", "`own`", "its agents", "(go)"].iter().all(|part| warnings.contains(part)),
+        "{warnings}"
+    );
+    world.install(&agent).await.unwrap();
+    assert_eq!(
+        world.json(&format!("{}/.mcp.json", PROGRAMS[1].2)),
+        json!({ "mcpServers": { "good": { "command": "x", "tool_timeout_sec": 9 } } })
+    );
+}

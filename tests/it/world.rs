@@ -1,0 +1,121 @@
+//! A cache, a home and a profile that lists loopback.
+
+use std::path::{Path, PathBuf};
+
+use astrabox::egress::{Dialer, DialerBuilder, FixedResolver};
+use astrabox::{
+    AstraBox, Builder, Checked, Context, Diagnostics, Document, Home, Prepared, Report,
+    RuntimeProfile,
+};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+pub(crate) struct World {
+    pub astrabox: AstraBox,
+    pub context: Context,
+    pub root: tempfile::TempDir,
+    pub home: PathBuf,
+}
+
+/// Names resolve from a table. Only `git.test`, on loopback, is ever dialled.
+pub(crate) fn dialer() -> DialerBuilder {
+    let names = [
+        ("git.test", "127.0.0.1"),
+        ("mcp.example.com", "93.184.215.14"),
+        ("git.example.com", "93.184.215.15"),
+        ("github.com", "93.184.215.16"),
+        ("codeload.github.com", "93.184.215.17"),
+        ("wiki.corp.example", "10.1.2.3"),
+        ("mixed.example.com", "93.184.215.14"),
+        ("mixed.example.com", "192.168.0.1"),
+    ];
+    let add = |all: FixedResolver, (name, address): (&str, &str)| {
+        all.with(name.parse().unwrap(), address.parse().unwrap())
+    };
+    Dialer::builder().resolver(names.into_iter().fold(FixedResolver::default(), add))
+}
+
+pub(crate) fn profile(value: Value) -> Context {
+    Context::new(RuntimeProfile::parse(&Document::from_value(&value)).unwrap())
+}
+
+pub(crate) fn listing(hosts: &[&str]) -> Context {
+    profile(json!({ "networking": { "allowed_hosts": hosts } }))
+}
+
+pub(crate) fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Each problem as its code and its pointer, in order.
+pub(crate) fn codes(problems: &Diagnostics) -> Vec<String> {
+    let mut codes: Vec<String> = problems
+        .iter()
+        .map(|each| format!("{} {}", each.code, each.path).trim_end().to_owned())
+        .collect();
+    codes.sort();
+    codes
+}
+
+pub(crate) fn with_skills(skills: impl serde::Serialize) -> Value {
+    json!({ "program": "claude-code", "skills": skills })
+}
+
+impl World {
+    pub(crate) fn new() -> Self {
+        Self::with(|builder, _| builder)
+    }
+
+    pub(crate) fn with(adjust: impl FnOnce(Builder, &Path) -> Builder) -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let home = root.path().join("home");
+        std::fs::create_dir(&home).unwrap();
+        let builder =
+            AstraBox::builder().cache_dir(root.path().join("cache")).dialer(dialer().build());
+        Self {
+            astrabox: adjust(builder, root.path()).build().unwrap(),
+            context: listing(&["127.0.0.1"]),
+            root,
+            home,
+        }
+    }
+
+    pub(crate) async fn check(&self, agent: &Value) -> Result<Checked, Diagnostics> {
+        self.astrabox.check(&Document::from_value(agent), &self.context).await
+    }
+
+    pub(crate) async fn prepare(&self, agent: &Value) -> Result<Prepared, Diagnostics> {
+        self.astrabox.prepare_document(&Document::from_value(agent), &self.context).await
+    }
+
+    pub(crate) async fn install(&self, agent: &Value) -> Result<Report, Diagnostics> {
+        self.prepare(agent).await?.plan().apply(&Home::open(&self.home).unwrap())
+    }
+
+    /// The names of the Skills that an Agent comes to.
+    pub(crate) async fn skills(
+        &self,
+        skills: impl serde::Serialize,
+    ) -> Result<Vec<String>, Diagnostics> {
+        Ok(self
+            .prepare(&with_skills(skills))
+            .await?
+            .resolved()
+            .skills
+            .iter()
+            .map(|skill| skill.name.to_string())
+            .collect())
+    }
+
+    pub(crate) fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.home.join(path)).unwrap()
+    }
+
+    pub(crate) fn json(&self, path: &str) -> Value {
+        Document::json(self.read(path)).to_value().unwrap()
+    }
+
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        testkit::write(self.home.join(path), content);
+    }
+}
