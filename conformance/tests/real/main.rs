@@ -1,0 +1,8 @@
+//! What is accepted, loads: the real programs and the real proxy are the judges.
+
+mod launch;
+mod model;
+mod packages;
+mod process;
+mod programs;
+mod proxies;

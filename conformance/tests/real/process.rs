@@ -1,0 +1,81 @@
+//! Processes that end with the test that started them.
+
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub struct Process {
+    child: Child,
+    output: tempfile::NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let routes = std::fs::read_to_string("/proc/self/net/route").unwrap();
+        assert!(
+            routes.lines().count() <= 1,
+            "this needs a network with only loopback: use conformance/run"
+        );
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let log = || output.as_file().try_clone().unwrap();
+        let child =
+            command.process_group(0).stdin(Stdio::null()).stdout(log()).stderr(log()).spawn();
+        Self { child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")), output }
+    }
+
+    /// Starts a server, and waits until it listens.
+    pub fn serve(command: &mut Command, port: u16) -> Self {
+        let process = Self::start(command);
+        assert!(
+            within(60, || TcpStream::connect(("127.0.0.1", port)).is_ok()),
+            "{}",
+            process.output()
+        );
+        process
+    }
+
+    /// Waits for its end, and says whether it went well.
+    pub fn succeeds(&mut self) -> bool {
+        within(240, || self.child.try_wait().unwrap().is_some())
+            && self.child.wait().unwrap().success()
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.output).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let group = format!("kill -s KILL -- -{}", self.child.id());
+        drop(Command::new("sh").args(["-c", &group]).stderr(Stdio::null()).status());
+        drop(self.child.wait());
+    }
+}
+
+pub fn within(seconds: u64, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    while !done() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    true
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// `@modelcontextprotocol/server-everything` over `http` or `sse`, and its URL.
+pub fn everything(transport: &str) -> (Process, String) {
+    let (mode, path) = if transport == "sse" { ("sse", "sse") } else { ("streamableHttp", "mcp") };
+    let port = free_port();
+    let server = Process::serve(
+        Command::new("mcp-server-everything").arg(mode).env("PORT", port.to_string()),
+        port,
+    );
+    (server, format!("http://127.0.0.1:{port}/{path}"))
+}

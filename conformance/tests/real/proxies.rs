@@ -1,0 +1,150 @@
+//! The exports, judged by a real Squid and by Cilium's schema.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use astrabox::egress::export::{CiliumTarget, EffectivePolicy};
+use astrabox::egress::{Egress, Policy, Purpose};
+use astrabox::{Document, Endpoint, Pointer, RuntimeProfile};
+use serde_json::json;
+use testkit::http::{Server, respond};
+
+use crate::process::{Process, free_port};
+
+/// `added` are hosts with a port, and whether an administrator chose them.
+fn policy(kind: &str, listed: &[&str], added: &[(&str, u16, bool)]) -> EffectivePolicy {
+    let profile =
+        Document::from_value(&json!({ "networking": { "type": kind, "allowed_hosts": listed } }));
+    let mut egress = Egress::default();
+    for (host, port, trusted) in added {
+        egress.add(
+            &Endpoint { host: host.parse().unwrap(), port: *port },
+            Purpose::Run,
+            &Pointer::ROOT,
+            *trusted,
+        );
+    }
+    EffectivePolicy::new(&Policy::new(&RuntimeProfile::parse(&profile).unwrap()), &egress)
+}
+
+/// Squid's status for a GET and for a CONNECT to each host. Every name is loopback.
+fn statuses(policy: &EffectivePolicy, port: u16, hosts: &[&str]) -> Vec<[u16; 2]> {
+    let (root, listen) = (tempfile::tempdir().unwrap(), free_port());
+    std::fs::set_permissions(&root, PermissionsExt::from_mode(0o755)).unwrap();
+    let path = root.path().display();
+    let names: Vec<&str> =
+        hosts.iter().copied().filter(|host| host.starts_with(char::is_alphabetic)).collect();
+    testkit::write(root.path().join("hosts"), format!("127.0.0.1 {}\n", names.join(" ")));
+    testkit::write(root.path().join("rules"), policy.to_squid());
+    let settings = "pid_filename none\naccess_log none\ncache_log /dev/null\ncache deny all\npinger_enable off\nvisible_hostname proxy\ndns_nameservers 127.0.0.1";
+    testkit::write(
+        root.path().join("conf"),
+        format!(
+            "http_port 127.0.0.1:{listen}\nhosts_file {path}/hosts\n{settings}\ninclude {path}/rules\n"
+        ),
+    );
+    let squid = Process::serve(
+        Command::new("squid").args([
+            "-N",
+            "-d",
+            "1",
+            "-n",
+            &format!("t{listen}"),
+            "-f",
+            &format!("{path}/conf"),
+        ]),
+        listen,
+    );
+    assert!(
+        !squid.output().contains("WARNING") && !squid.output().contains("ERROR"),
+        "{}",
+        squid.output()
+    );
+    let ask = |line: String, host: &str| {
+        let mut socket = TcpStream::connect(("127.0.0.1", listen)).unwrap();
+        write!(socket, "{line} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n").unwrap();
+        BufReader::new(socket).lines().next().unwrap().unwrap()[9..12].parse().unwrap()
+    };
+    hosts
+        .iter()
+        .map(|host| {
+            [
+                ask(format!("GET http://{host}:{port}/"), host),
+                ask(format!("CONNECT {host}:{port}"), host),
+            ]
+        })
+        .collect()
+}
+
+#[test]
+fn squid_passes_what_we_allow_and_blocks_the_rest() {
+    let origin = Server::start(|_, reply| respond(reply, 200, &[], "hello"));
+    let port = origin.port;
+    let added =
+        [("rebound.test", port, false), ("catalog.test", port, true), ("other-port.test", 1, true)];
+    let by_name = [
+        ("listed.test", 200),
+        ("a.wild.test", 200),
+        ("a.b.wild.test", 200),
+        ("catalog.test", 200),
+        ("wild.test", 403),
+        ("notwild.test", 403),
+        ("sub.listed.test", 403),
+        ("listedxtest", 403),
+        ("rebound.test", 403),
+        ("other-port.test", 403),
+        ("127.0.0.1", 403),
+    ];
+    for (policy, cases) in [
+        (
+            policy("limited", &["listed.test", "*.wild.test", "10.1.0.0/16", "fd00::/64"], &added),
+            &by_name[..],
+        ),
+        (
+            policy("limited", &["127.0.0.1"], &added),
+            &[("127.0.0.1", 200), ("rebound.test", 200), ("127.0.0.2", 403)],
+        ),
+        (policy("limited", &[], &[]), &[("listed.test", 403)]),
+        (policy("unrestricted", &[], &[]), &[("any.test", 200)]),
+    ] {
+        let hosts: Vec<&str> = cases.iter().map(|(host, _)| *host).collect();
+        assert_eq!(
+            statuses(&policy, port, &hosts),
+            Vec::from_iter(cases.iter().map(|(_, status)| [*status; 2])),
+            "{hosts:?}"
+        );
+    }
+}
+
+#[test]
+fn the_cilium_export_is_valid_under_ciliums_schema() {
+    let valid = |manifest: &serde_json::Value| {
+        let script = "import { CiliumNetworkPolicy } from '@kubernetes-models/cilium/cilium.io/v2';\n\
+                      new CiliumNetworkPolicy(JSON.parse(process.argv[1])).validate();";
+        let tools = format!("{}/npm", std::env::var("ASTRABOX_TOOLS").unwrap());
+        let mut node = Process::start(
+            Command::new("node")
+                .args(["--input-type=module", "-e", script, &manifest.to_string()])
+                .current_dir(tools),
+        );
+        node.succeeds().then_some(()).ok_or_else(|| node.output())
+    };
+    let added = [
+        ("mcp.example.com", 443, false),
+        ("93.184.215.14", 8443, false),
+        ("2606:4700::1", 443, false),
+    ];
+    for policy in [
+        policy("limited", &["git.corp.example", "*.example.org", "10.1.0.0/16", "fd00::1"], &added),
+        policy("limited", &[], &added),
+        policy("limited", &[], &[]),
+        policy("unrestricted", &[], &[]),
+    ] {
+        let mut manifest = policy.to_cilium(&CiliumTarget::new("sandbox-7")).unwrap();
+        valid(&manifest).unwrap();
+        manifest["spec"]["egress"][0]["toFQDNs"] = json!([{ "matchName": "not a name" }]);
+        assert!(valid(&manifest).is_err());
+    }
+}
