@@ -84,7 +84,7 @@ impl<'a> Hosts<'a> {
         let (endpoint, at, trusted) =
             (url.endpoint(), server.origin.field(&["url"]), server.origin.is_trusted());
         let (host, addresses) = (&endpoint.host, self.addresses(&endpoint.host));
-        let policy = if trusted { &self.policy.trusting(host.clone()) } else { self.policy };
+        let policy = self.policy.for_server(server);
         if policy.is_limited()
             && !policy.networking().allow_mcp_servers
             && !policy.lists(host, addresses)

@@ -42,6 +42,8 @@ mod secrets;
 
 pub use astrabox_core::*;
 pub use astrabox_egress as egress;
+#[cfg(feature = "mcp")]
+pub use astrabox_mcp as mcp;
 pub use astrabox_skills::{Cache, CacheUsage, Lock};
 pub use builder::Builder;
 pub use context::Context;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use astrabox_core::{
-    Code, Diagnostic, Diagnostics, Injection, McpServer, Pointer, SecretName, SecretRule, Vault,
-    VaultError,
+    Code, Diagnostic, Diagnostics, HostPattern, Injection, McpServer, Pointer, SecretName,
+    SecretRule, Vault, VaultError,
 };
 use astrabox_egress::Policy;
 
@@ -33,6 +33,9 @@ pub(crate) async fn check(
             let usable = known(answer, name, &at).and_then(|rule| {
                 reaches(&rule, name, server, &at, proxied.then_some(policy)).map(|()| rule)
             });
+            problems.extend(
+                usable.as_ref().ok().and_then(|rule| stranded(rule, name, server, &at, policy)),
+            );
             injections
                 .extend(problems.keep(usable).filter(|_| proxied).map(|rule| (name.clone(), rule)));
         }
@@ -91,4 +94,24 @@ fn reaches(
         return Ok(());
     };
     Err(Diagnostic::error(Code::SecretHostRefused, at, message, help))
+}
+
+/// A warning for a command's secret that is for hosts which the profile doesn't list.
+fn stranded(
+    rule: &SecretRule,
+    name: &SecretName,
+    server: &McpServer,
+    at: &Pointer,
+    policy: &Policy,
+) -> Option<Diagnostic> {
+    let listed = |pattern: &HostPattern| match pattern {
+        HostPattern::Exact(host) => policy.lists(host, &[]),
+        wider => policy.networking().allowed_hosts.iter().any(|each| {
+            each == wider || matches!(each, HostPattern::Exact(host) if wider.matches(host))
+        }),
+    };
+    (policy.is_limited() && server.transport.remote().is_none() && !rule.hosts.iter().any(listed)).then(|| {
+        let message = format!("the profile lists none of the hosts of the secret `{name}`, so `{}` may not reach them", server.name);
+        Diagnostic::warning(Code::AgentEgressHostRefused, at, message, "have an administrator add them to `networking.allowed_hosts`")
+    })
 }

@@ -144,10 +144,13 @@ impl Diagnostic {
         message: impl Into<String>,
         help: impl Into<String>,
     ) -> Self {
-        let mut warning = Self::error(code, path, message, help);
-        warning.0.severity = Severity::Warning;
-        warning.0.status = 200;
-        warning
+        Self::error(code, path, message, help).into_warning()
+    }
+
+    /// The same problem, where it doesn't stop the work.
+    pub fn into_warning(mut self) -> Self {
+        (self.0.severity, self.0.status) = (Severity::Warning, 200);
+        self
     }
 
     /// Says whether a retry may help.
@@ -346,6 +349,10 @@ codes! {
     LimitExceeded "LIMIT_EXCEEDED" 413,
     /// The home can't be written. Every file in it is whole.
     HomeUnwritable "HOME_UNWRITABLE" 500,
+    /// A sign-in to an MCP server failed, or is needed.
+    SignInFailed "SIGN_IN_FAILED" 502,
+    /// A tool gave no result, or an error.
+    ToolCallFailed "TOOL_CALL_FAILED" 502,
     /// Someone else holds the home, or keeps changing it.
     HomeBusy "HOME_BUSY" 503,
     /// A fetch failed.
@@ -364,6 +371,8 @@ codes! {
     ContentRepaired "CONTENT_REPAIRED" 200,
     /// A part of fetched content that the program can't use.
     ContentUnusable "CONTENT_UNUSABLE" 200,
+    /// A project's server waits for the user's approval.
+    ServerNotApproved "SERVER_NOT_APPROVED" 200,
     /// A server's name leaves little room for its tools' names.
     ToolNameOverflow "TOOL_NAME_OVERFLOW" 200,
 }

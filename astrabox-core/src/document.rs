@@ -8,7 +8,7 @@ use std::{fmt, io};
 use serde_json::Value;
 
 use crate::reader::{At, Reader};
-use crate::syntax::{self, Format, Lines, Node, SyntaxError};
+use crate::syntax::{self, Format, Lines, Node, Style, SyntaxError};
 use crate::{Code, Diagnostic, Diagnostics, Pointer, limits};
 
 /// A JSON or YAML text. Making one can't fail: a syntax error is reported when it is read.
@@ -133,9 +133,32 @@ impl Document {
     /// The line that a diagnostic points at, with whatever may be a credential starred out.
     pub fn excerpt(&self, diagnostic: &Diagnostic) -> Option<String> {
         let location = diagnostic.location.as_ref().filter(|at| at.file == self.name)?;
-        let mut lines = self.text.split(|byte| *byte == b'\n');
-        let line = String::from_utf8_lossy(lines.nth(location.line.checked_sub(1)?)?);
-        Some(mask(line.trim_end()))
+        let lines = self.text.split_inclusive(|byte| *byte == b'\n');
+        let start: usize = lines.clone().take(location.line - 1).map(<[u8]>::len).sum();
+        let line =
+            String::from_utf8_lossy(lines.clone().nth(location.line - 1).unwrap_or_default());
+        let mut values = Vec::new();
+        match &self.root {
+            Ok(root) => passed_on(root, false, &mut values),
+            // Nothing tells what a value is for, so only the first key shows.
+            Err(_) => values.push(
+                start + line.find(':').filter(|at| !line[*at..].starts_with("://")).unwrap_or(0)
+                    ..usize::MAX,
+            ),
+        }
+        values.sort_by_key(|value| value.start);
+        values.retain(|value| value.end > start && value.start < start + line.len());
+        let hidden = |at: usize| {
+            values
+                .get(values.partition_point(|value| value.end <= at))
+                .is_some_and(|value| value.contains(&at))
+        };
+        let shown = mask(line.trim_end())
+            .chars()
+            .zip(line.char_indices())
+            .map(|(c, (at, _))| if hidden(start + at) { star(c) } else { c })
+            .collect();
+        Some(shown)
     }
 }
 
@@ -144,6 +167,28 @@ impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Document").field("name", &self.name).finish_non_exhaustive()
     }
+}
+
+/// The places of the values that servers are given, any of which may be a credential.
+fn passed_on(node: &Node, inside: bool, found: &mut Vec<std::ops::Range<usize>>) {
+    found.extend(
+        (inside && node.style().is_none_or(|style| style == Style::Alias))
+            .then(|| node.span.clone()),
+    );
+    if node.style() != Some(Style::Alias) {
+        node.items().iter().for_each(|item| passed_on(item, inside, found));
+        for member in node.members() {
+            passed_on(
+                &member.value,
+                inside || ["env", "headers", "args"].contains(&member.key.as_str()),
+                found,
+            );
+        }
+    }
+}
+
+fn star(c: char) -> char {
+    if c.is_whitespace() || "\"':,{}[]".contains(c) { c } else { '*' }
 }
 
 /// Stars out a line from its first sign of a credential on. It works on the text, so that it
@@ -178,8 +223,7 @@ fn mask(line: &str) -> String {
         (!user.is_empty() && (!user.contains('/') || port == Some(false))).then_some(start)
     });
     let from = signs.chain(users.take(1)).min().unwrap_or(line.len());
-    let hide = |c: char| if c.is_whitespace() || "\"':,{}[]".contains(c) { c } else { '*' };
-    line[..from].chars().chain(line[from..].chars().map(hide)).collect()
+    line[..from].chars().chain(line[from..].chars().map(star)).collect()
 }
 
 #[cfg(test)]

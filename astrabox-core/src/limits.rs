@@ -8,6 +8,8 @@ pub const NESTING: usize = 128;
 pub const ALIAS_BYTES: usize = 16 << 20;
 /// MCP servers of one Agent.
 pub const SERVERS: usize = 256;
+/// Tools in one `include` or `exclude`, and in all the `exclude`s of one Agent.
+pub const TOOL_NAMES: usize = 1024;
 /// Skills of one Agent, as written and once folders are expanded; likewise its plugins.
 pub const SKILLS: usize = 4096;
 /// Repositories that one Agent names.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::edit::Selector;
-use crate::program::{AgentProgram, ConfigFile, Draft, Layout, Place};
+use crate::program::{AgentProgram, ConfigFile, Draft, Layout, Place, SkillRules};
 use crate::{
     Code, Diagnostic, Diagnostics, Digest, Ecosystem, Endpoint, FileTree, Injection, McpServer,
     Plugin, PluginName, Pointer, RelPath, ServerName, Skill,
@@ -36,6 +36,8 @@ pub struct Plan {
     pub(crate) export_only: bool,
     pub(crate) layout: Layout,
     pub(crate) places: Vec<Place>,
+    /// Where the program looks for Skills, if it knows them by their frontmatter.
+    pub(crate) named_by_frontmatter: Vec<RelPath>,
     pub(crate) items: Vec<Item>,
     needs: Vec<(Need, Pointer)>,
     dropped: BTreeSet<(PluginName, ServerName)>,
@@ -149,8 +151,24 @@ impl Plan {
         let Draft { items, sandbox, needs, dropped, problems, .. } = draft;
         let mut places = program.places(&layout);
         places.push(Place::Inside(skills));
+        let SkillRules { directory, also_reads, by_frontmatter, .. } = declaration.skills;
+        let roots = also_reads.iter().chain([&directory]).filter(|_| by_frontmatter);
+        let named_by_frontmatter = roots.map(|each| layout.directory(*each)).collect();
         let (program, export_only) = (declaration.id, declaration.export_only);
-        (Self { program, export_only, layout, places, items, needs, dropped, sandbox }, problems)
+        (
+            Self {
+                program,
+                export_only,
+                layout,
+                places,
+                named_by_frontmatter,
+                items,
+                needs,
+                dropped,
+                sandbox,
+            },
+            problems,
+        )
     }
 
     /// The program's id.

@@ -45,6 +45,12 @@ impl<'a> At<'a> {
         self.node.to_value()
     }
 
+    /// The value of a key, if this is an object and the value isn't `null`.
+    pub fn get(&self, key: &str) -> Option<Self> {
+        let node = self.node.get(key).filter(|node| !matches!(node.kind, Kind::Null))?;
+        Some(Self { node, pointer: self.pointer.join(key) })
+    }
+
     /// How many entries or items it has.
     pub fn count(&self) -> usize {
         self.node.members().len() + self.node.items().len()
@@ -148,6 +154,22 @@ impl Reader {
             self.invalid(&at.pointer, "the number is out of range", help);
         }
         fits.then_some(number as u32)
+    }
+
+    /// The list or object, unless it has more than `limit` entries.
+    pub fn within<'a>(&mut self, at: Option<At<'a>>, limit: usize) -> Option<At<'a>> {
+        let at = at?;
+        if at.count() > limit {
+            let message = format!("there are more than {limit} entries");
+            self.report(Diagnostic::error(
+                Code::LimitExceeded,
+                &at.pointer,
+                message,
+                "remove some",
+            ));
+            return None;
+        }
+        Some(at)
     }
 
     /// The items of a list.

@@ -65,6 +65,8 @@ pub enum ServerState {
     Configured,
     /// The user has an entry of that name, which stays.
     Conflict,
+    /// It is written to a file that the program won't read until the user corrects it.
+    Ignored,
     /// It is listed for scripts to read.
     ExportOnly,
 }
@@ -76,9 +78,9 @@ pub enum AgentState {
     /// All of it.
     #[default]
     Configured,
-    /// Some extensions are in conflict.
+    /// Some extensions are in conflict, or in a file that the program ignores.
     PartlyConfigured,
-    /// Every extension is in conflict.
+    /// Every extension is.
     NotConfigured,
 }
 

@@ -215,6 +215,11 @@ impl UrlTemplate {
         &self.whole
     }
 
+    /// This URL with some references filled in. Its origin stays the one that was checked.
+    pub fn with_template(&self, whole: Template) -> Self {
+        Self { origin: self.origin.clone(), whole }
+    }
+
     /// The URL as written, even if a credential is typed into its query. For files that a user
     /// keeps outside any sandbox.
     pub(crate) fn parse_any_query(text: &str) -> Result<Self, Invalid> {
@@ -238,30 +243,46 @@ impl UrlTemplate {
         let start = Part::Text(origin.as_str().trim_end_matches('/').to_owned());
         Ok(Self { whole: std::iter::once(start).chain(rest.0).collect(), origin })
     }
-
-    fn has_typed_credential(&self) -> bool {
-        const NAMES: [&str; 9] = [
-            "token",
-            "accesstoken",
-            "authtoken",
-            "apitoken",
-            "apikey",
-            "secret",
-            "clientsecret",
-            "password",
-            "authorization",
-        ];
-        let text = self.whole.to_string();
-        let query = text.split_once('?').unwrap_or_default().1;
-        query.split('&').filter_map(|pair| pair.split_once('=')).any(|(name, value)| {
-            let name = name.replace(['-', '_'], "").to_ascii_lowercase();
-            let typed = value.parse::<Template>().is_ok_and(|value| value.has_typed_word());
-            typed && NAMES.contains(&name.as_str())
-        })
-    }
 }
 
 impl Template {
+    /// Whether it holds a URL with a password, or with a key in its query, or an `Authorization`
+    /// header, that is typed in and not referred to.
+    pub fn has_typed_credential(&self) -> bool {
+        const NAMES: [&str; 6] =
+            ["apikey", "accesskey", "token", "secret", "password", "authorization"];
+        let text = self.to_string();
+        let typed = |part: &str| part.parse::<Self>().is_ok_and(|part| part.has_typed_word());
+        let url = text.split_once("://").unwrap_or_default().1;
+        let user = url
+            .split(['/', ' '])
+            .next()
+            .and_then(|authority| authority.rsplit_once('@'))
+            .unwrap_or_default()
+            .0;
+        let password = user
+            .split_once("}:")
+            .or_else(|| user.split_once(':').filter(|(name, _)| !name.contains('{')));
+        let query = url
+            .split_once('?')
+            .unwrap_or_default()
+            .1
+            .split(['&', ' '])
+            .filter_map(|pair| pair.split_once('='));
+        let mut keys =
+            query.map(|(name, value)| (name.replace(['-', '_'], "").to_ascii_lowercase(), value));
+        let header = text
+            .to_ascii_lowercase()
+            .find("authorization:")
+            .map(|at| text[at + "authorization:".len()..].trim());
+        password.is_some_and(|(_, password)| typed(password))
+            || keys.any(|(name, value)| {
+                (name == "key" || NAMES.iter().any(|each| name.ends_with(each))) && typed(value)
+            })
+            || header
+                .is_some_and(|value| typed(value.split_once(' ').map_or(value, |(_, rest)| rest)))
+    }
+
     /// Whether any letter or digit of the result is typed in, as text or as a default.
     pub(crate) fn has_typed_word(&self) -> bool {
         self.0.iter().any(|part| match part {
@@ -284,7 +305,7 @@ impl FromStr for UrlTemplate {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let url = Self::parse_any_query(text)?;
-        if url.has_typed_credential() {
+        if url.whole.has_typed_credential() {
             let help = "keep it in the vault, and write `{{secret:NAME}}` in its place";
             return Err(Invalid::new("the URL's query holds a credential", help));
         }

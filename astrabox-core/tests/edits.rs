@@ -12,6 +12,7 @@ const FILES: &[(Format, &str)] = &[
     (Json, "\n"),
     (Json, "// only a comment"),
     (Json, "{}"),
+    (Json, r#"{"cut": "\ud83d", "whole": "\ud83d\ude00\\ud83d"}"#),
     (Json, "\u{feff}{ }\r\n"),
     (Json, "{\n}\n"),
     (Json, "{ /* nothing yet */ }"),

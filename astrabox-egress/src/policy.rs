@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use astrabox_core::{
-    Code, Diagnostic, Host, HostPattern, HttpUrl, NetworkKind, Networking, Pointer, RuntimeProfile,
+    Code, Diagnostic, Host, HostPattern, HttpUrl, McpServer, NetworkKind, Networking, Pointer,
+    RuntimeProfile,
 };
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +82,15 @@ impl Policy {
     /// AstraBox still dials the platform's own addresses only if the profile lists them.
     pub fn trusting(&self, host: Host) -> Self {
         Self { trusted: Some(host), ..self.clone() }
+    }
+
+    /// The policy for one server: [`trusting`](Self::trusting) its host, if an administrator wrote it.
+    pub fn for_server(&self, server: &McpServer) -> Self {
+        let remote = server.transport.remote().filter(|_| server.origin.is_trusted());
+        remote.map_or_else(
+            || self.clone(),
+            |remote| self.trusting(remote.url.origin().endpoint().host.clone()),
+        )
     }
 
     /// The profile's rules.

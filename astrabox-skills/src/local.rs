@@ -142,11 +142,10 @@ impl Store for Directory {
     fn object(&self, id: Oid) -> Result<Option<(ObjectType, Bytes)>, Failure> {
         let Some(path) = self.paths.borrow().get(&id).cloned() else { return Ok(None) };
         let mut bytes = Vec::new();
-        match self.dir.read_link_contents(&path) {
-            Ok(target) => bytes.extend(target.as_os_str().as_bytes()),
-            Err(_) => {
-                drop(self.dir.open(&path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes)?)
-            }
+        if let Ok(target) = self.dir.read_link_contents(&path) {
+            bytes.extend(target.as_os_str().as_bytes());
+        } else {
+            self.dir.open(&path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes)?;
         }
         if bytes.len() as u64 > limits::FILE_BYTES {
             Err(too_large())

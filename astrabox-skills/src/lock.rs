@@ -70,6 +70,12 @@ impl Lock {
         self.sources.get(&source.key()).map(|pin| &pin.commit)
     }
 
+    /// This lock with the sources of a newer one added.
+    pub fn with(mut self, newer: &Self) -> Self {
+        self.sources.extend(newer.sources.clone());
+        self
+    }
+
     /// Records where something was fetched from.
     pub fn record(&mut self, fetched: &Fetched) {
         self.sources.extend(fetched.pin.clone().map(|pin| (fetched.request.source.key(), pin)));
@@ -79,7 +85,18 @@ impl Lock {
     pub(crate) fn pin(&self, source: &Source) -> Option<Pin> {
         match &source.revision {
             Revision::Commit(commit) => Some(Pin { commit: commit.clone(), path: RelPath::ROOT }),
-            _ => self.sources.get(&source.key()).cloned(),
+            // Another path of the same branch stays at the same commit.
+            _ => self.sources.get(&source.key()).cloned().or_else(|| {
+                let branch = Source { path: RelPath::ROOT, ..source.clone() }.key();
+                let others = self
+                    .sources
+                    .range(branch.clone()..)
+                    .take_while(|(key, _)| key.starts_with(&branch));
+                others
+                    .filter(|(key, _)| key.split('#').next() == Some(&branch))
+                    .map(|(_, pin)| pin.clone())
+                    .next()
+            }),
         }
     }
 }

@@ -76,6 +76,8 @@ fn a_server_that_cannot_mean_one_thing_is_refused_at_its_field() {
         (json!({ "command": "x", "url": "https://a.example" }), ""),
         (json!({ "type": "sse", "command": "x" }), "/type"),
         (json!({ "command": "npx -y thing" }), "/command"),
+        (json!({ "command": "/bin/serve stdio" }), "/command"),
+        (json!({ "command": "~/serve" }), "/command"),
         (json!({ "command": "x", "headers": {} }), "/headers"),
         (json!({ "command": "x", "env": { "A=B": "c" } }), "/env/A=B"),
         (json!({ "command": "x", "cwd": "~/work" }), "/cwd"),

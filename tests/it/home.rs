@@ -125,6 +125,8 @@ async fn the_users_own_entries_of_the_same_name_stay_and_are_reported() {
 async fn an_entry_of_that_name_wherever_else_the_program_reads_is_a_conflict_too() {
     for (program, path, content) in [
         ("codex", ".codex/skills/style/SKILL.md", "mine"),
+        ("codex", ".agents/skills/mine/SKILL.md", "---\nname: style\n---\n"),
+        ("hermes", ".hermes/skills/writing/style/SKILL.md", "mine"),
         ("opencode", ".config/opencode/config.json", r#"{"mcp": {"files": {}}}"#),
         ("opencode-2", ".config/opencode/opencode.json", r#"{"mcp": {"servers": {"files": {}}}}"#),
         (
@@ -365,4 +367,22 @@ async fn a_ledger_of_format_1_is_understood() {
     let report = world.install(&json!({ "program": "claude-code" })).await.unwrap();
     assert!(report.changes.iter().all(|change| change.saved.is_none()));
     assert!(visible(&world.home).is_empty());
+}
+
+#[tokio::test]
+async fn a_server_in_a_file_that_the_program_refuses_does_not_count_as_configured() {
+    for (program, path, content, state) in [
+        ("claude-code", ".claude.json", "{/* mine */}", ServerState::Ignored),
+        ("claude-code", ".claude.json", r#"{"cut": "\ud83d"}"#, ServerState::Configured),
+        ("gemini-cli", ".gemini/settings.json", "{/* mine */}", ServerState::Configured),
+        ("gemini-cli", ".gemini/settings.json", r#"{"ui": {},}"#, ServerState::Ignored),
+    ] {
+        let world = World::new();
+        world.write(path, content);
+        let report = world.install(&agent(program, "one")).await.unwrap();
+        assert_eq!(
+            (report.servers["files"], report.diagnostics.len()),
+            (state, usize::from(state == ServerState::Ignored))
+        );
+    }
 }

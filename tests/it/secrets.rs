@@ -81,7 +81,9 @@ async fn the_home_gets_a_placeholder_and_the_plan_a_rule() {
         world.context = world.context.caller(caller);
         let problems = world.check(&using_secret("codex", host)).await.unwrap_err();
         assert_eq!(
-            Vec::from_iter(problems.iter().map(|each| each.code.as_str())),
+            Vec::from_iter(
+                problems.iter().filter(|each| each.is_error()).map(|each| each.code.as_str())
+            ),
             vec![code; count]
         );
     }
@@ -257,6 +259,10 @@ async fn all_that_shows(program: &str, canary: &str) -> String {
     shown += &String::from_utf8_lossy(&tar);
     for typed in [
         json!({ "skills": [format!("{}@nowhere", repo.url), format!("https://bot:{canary}@git.example.com/r.git")] }),
+        json!({ "mcp_servers": { "s": { "url": format!("https://mcp.example.com/?exaApiKey={canary}") } } }),
+        json!({ "mcp_servers": { "s": { "command": "x", "args": [format!("postgresql://u:{canary}@db/x")] } } }),
+        json!({ "mcp_servers": { "s": { "command": "x", "args": [format!("Authorization: Bearer {canary}")] } } }),
+        json!({ "mcp_servers": { "s": { "command": "x", "env": { "NOT VALID": canary } } } }),
         json!({ "packages": [{ "kind": "codex-plugin", "url": format!("https://{canary}@git.example.com/r.git") }] }),
         json!({ "mcp_servers": { "s": { "url": format!("https://bot:{canary}@mcp.example.com/") } } }),
         json!({ "mcp_servers": { "s": { "url": format!("https://mcp.example.com/?api_key={canary}") } } }),

@@ -43,7 +43,7 @@ fn agent(reader: &mut Reader, at: &At<'_>, beside: Option<&str>) -> Option<Agent
     fields.take_unlisted("$schema");
     let program = program(reader, &mut fields, beside);
     let servers = fields.take_any(reader, "mcp_servers", &["mcpServers"]);
-    let servers = within(reader, servers, limits::SERVERS);
+    let servers = reader.within(servers, limits::SERVERS);
     let mcp_servers = reader.each_entry(servers, |reader, name, at| {
         McpServer::read(reader, name, at, Author::Agent).map(|server| (server.name.clone(), server))
     });
@@ -62,6 +62,18 @@ fn agent(reader: &mut Reader, at: &At<'_>, beside: Option<&str>) -> Option<Agent
             .unwrap_or_default(),
     };
     fields.deny_unknown(reader);
+    if agent.mcp_servers.values().map(|server| server.tools.exclude.len()).sum::<usize>()
+        > limits::TOOL_NAMES
+    {
+        let message = format!("the servers exclude more than {} tools in all", limits::TOOL_NAMES);
+        reader.report(Diagnostic::error(
+            Code::LimitExceeded,
+            &at.pointer,
+            message,
+            "use `include` instead",
+        ));
+        return Some(Agent { mcp_servers: Default::default(), ..agent });
+    }
     Some(agent)
 }
 
@@ -79,17 +91,6 @@ fn program(reader: &mut Reader, fields: &mut Fields<'_>, beside: Option<&str>) -
     own.or(beside).unwrap_or_default().to_owned()
 }
 
-/// The list or object, unless it has more than `limit` entries.
-fn within<'a>(reader: &mut Reader, at: Option<At<'a>>, limit: usize) -> Option<At<'a>> {
-    let at = at?;
-    if at.count() > limit {
-        let message = format!("there are more than {limit} entries");
-        reader.report(Diagnostic::error(Code::LimitExceeded, &at.pointer, message, "remove some"));
-        return None;
-    }
-    Some(at)
-}
-
 /// The valid elements of a list, those with the same key once.
 fn distinct<'a, T, K: Ord>(
     reader: &mut Reader,
@@ -98,7 +99,7 @@ fn distinct<'a, T, K: Ord>(
     key: impl Fn(&T) -> K,
 ) -> Vec<Listed<T>> {
     let mut seen = BTreeSet::new();
-    let at = within(reader, at, limits::SKILLS);
+    let at = reader.within(at, limits::SKILLS);
     reader.each(at, |reader, at| {
         let value = read(reader, at).filter(|value| seen.insert(key(value)))?;
         Some(Listed { value, pointer: at.pointer.clone() })

@@ -26,6 +26,7 @@ mod splice;
 mod table;
 mod verify;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -45,7 +46,11 @@ pub struct Config {
     text: String,
     root: Option<Node>,
     focus: Option<BTreeSet<String>>,
+    lists: RefCell<Positions>,
 }
+
+/// For a list and an identity's pointer: where each element stands.
+type Positions = BTreeMap<(Vec<String>, String), BTreeMap<Digest, usize>>;
 
 /// One key of an object, or one element of a list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -111,21 +116,6 @@ impl Selector {
             None => &self.path[..self.path.len().saturating_sub(1)],
         }
     }
-
-    fn position(&self, container: &Node) -> Option<usize> {
-        match &self.element {
-            None => container.members().iter().position(|each| Some(&each.key) == self.path.last()),
-            Some(identity) => {
-                container.items().iter().position(|each| identity.matches(&each.to_value()))
-            }
-        }
-    }
-}
-
-impl Identity {
-    fn matches(&self, element: &Value) -> bool {
-        element.pointer(&self.pointer).is_some_and(|part| Digest::of_value(part) == self.digest)
-    }
 }
 
 impl fmt::Display for Selector {
@@ -147,7 +137,8 @@ impl Config {
         focus: Option<BTreeSet<String>>,
     ) -> Result<Self, EditError> {
         let (text, marked) = syntax::decode(bytes).map_err(|error| locate(bytes, error))?;
-        Self { format, marked, text: String::new(), root: None, focus }.with_text(text.to_owned())
+        Self { format, marked, text: String::new(), root: None, focus, lists: RefCell::default() }
+            .with_text(text.to_owned())
     }
 
     fn with_text(&self, text: String) -> Result<Self, EditError> {
@@ -158,7 +149,17 @@ impl Config {
             _ => self.format.parse(&text),
         };
         let root = root.map_err(|error| locate(text.as_bytes(), error))?;
-        Ok(Self { text, root, focus: self.focus.clone(), ..*self })
+        Ok(Self { text, root, focus: self.focus.clone(), lists: RefCell::default(), ..*self })
+    }
+
+    /// Whether the file holds nothing but blanks and comments.
+    pub fn is_blank(&self) -> bool {
+        self.root.is_none()
+    }
+
+    /// Where a JSON file first goes beyond what a strict parser takes.
+    pub(crate) fn first_liberty(&self, comments: bool) -> Option<Location> {
+        syntax::first_liberty(&self.text, comments).map(|at| self.error(String::new(), at).location)
     }
 
     /// An entry's value. Fails if something else stands where its object or list should be.
@@ -362,7 +363,30 @@ impl Config {
                 }
             }
         }
-        Ok(self.node(container).and_then(|node| Some((node, selector.position(node)?))))
+        Ok(self.node(container).and_then(|node| Some((node, self.position(selector, node)?))))
+    }
+
+    fn position(&self, selector: &Selector, container: &Node) -> Option<usize> {
+        let Some(Identity { pointer, digest }) = &selector.element else {
+            return container
+                .members()
+                .iter()
+                .position(|each| Some(&each.key) == selector.path.last());
+        };
+        let index = || {
+            let items = container.items().iter().enumerate().rev();
+            items
+                .filter_map(|(at, item)| {
+                    Some((Digest::of_value(item.to_value().pointer(pointer)?), at))
+                })
+                .collect()
+        };
+        self.lists
+            .borrow_mut()
+            .entry((selector.path.clone(), pointer.clone()))
+            .or_insert_with(index)
+            .get(digest)
+            .copied()
     }
 
     fn source(&self) -> Text<'_> {

@@ -24,6 +24,7 @@ struct Open {
     original: Option<(Vec<u8>, Metadata)>,
     config: Config,
     edits: Vec<Edit>,
+    ignored: Option<Option<Diagnostic>>,
 }
 
 /// A file to replace, create or delete.
@@ -67,7 +68,13 @@ impl<'a> Configs<'a> {
                 let bytes = original.as_ref().map_or(file.seed.as_bytes(), |(bytes, _)| bytes);
                 let config = Config::parse_focused(file.format, bytes, self.focus.clone());
                 let config = config.map_err(|error| unparsable(path, error))?;
-                vacant.insert(Open { file: file.clone(), original, config, edits: Vec::new() })
+                vacant.insert(Open {
+                    file: file.clone(),
+                    original,
+                    config,
+                    edits: Vec::new(),
+                    ignored: None,
+                })
             }
         })
     }
@@ -96,28 +103,21 @@ impl<'a> Configs<'a> {
         self.open.get_mut(path).into_iter().for_each(|open| open.edits.push(edit.clone()));
     }
 
-    /// Warnings for those of these files that the program will refuse as the user wrote them.
-    pub(super) fn ignored(&self, paths: &BTreeSet<&RelPath>) -> impl Iterator<Item = Diagnostic> {
-        self.open.iter().filter(|(path, _)| paths.contains(path)).filter_map(|(path, open)| {
-            let bytes = open.original.as_ref().filter(|_| open.file.strict)?.0.as_slice();
-            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            let error = serde_json::from_slice::<serde::de::IgnoredAny>(bytes)
-                .err()
-                .filter(|error| !error.is_eof())?;
-            let message = format!(
-                "~/{path} holds a comment or a trailing comma, so the program won't read it"
-            );
-            let location = Location {
-                file: Some(format!("~/{path}")),
-                line: error.line(),
-                column: error.column(),
-            };
-            let help = "remove it; the program takes strict JSON only";
+    /// A warning, if the program will refuse this file as the user wrote it.
+    pub(super) fn ignored(&mut self, path: &RelPath) -> Option<Diagnostic> {
+        let Open { file, config, ignored, .. } = self.open.get_mut(path)?;
+        let find = || {
+            let location =
+                Location { file: Some(format!("~/{path}")), ..config.first_liberty(file.strict?)? };
+            let message =
+                format!("the program won't read ~/{path}: it holds a comment or a trailing comma");
+            let help = "remove it; until then, what was written to this file has no effect";
             Some(
                 Diagnostic::warning(Code::HomeFileIgnored, &Pointer::ROOT, message, help)
                     .with_location(location),
             )
-        })
+        };
+        ignored.get_or_insert_with(find).clone()
     }
 
     /// Applies the queued edits, and brings the files' records up to date.
@@ -126,7 +126,7 @@ impl<'a> Configs<'a> {
         records: &mut BTreeMap<RelPath, FileRecord>,
     ) -> Vec<Result<Rewrite, Diagnostic>> {
         let edited = self.open.into_iter().filter(|(_, open)| !open.edits.is_empty());
-        let rewrite = |(path, Open { file, original, config, edits }): (RelPath, Open)| {
+        let rewrite = |(path, Open { file, original, config, edits, .. }): (RelPath, Open)| {
             let mut record = match original {
                 Some(_) => records.remove(&path).unwrap_or_default(),
                 None => FileRecord { created: true, scaffolds: Vec::new() },

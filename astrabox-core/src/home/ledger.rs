@@ -106,6 +106,13 @@ impl Ledger {
     }
 }
 
+impl std::fmt::Display for Slot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.selector.iter().try_for_each(|selector| write!(f, "`{selector}` in "))?;
+        write!(f, "~/{}", self.path)
+    }
+}
+
 impl Content {
     pub(super) fn of_value(value: &serde_json::Value) -> Self {
         Self { digest: Digest::of_value(value), files: BTreeMap::new() }

@@ -7,6 +7,7 @@ mod archive;
 mod commit;
 mod configs;
 mod ledger;
+mod neighbours;
 mod survey;
 #[cfg(test)]
 mod tests;

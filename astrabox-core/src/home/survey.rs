@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::View;
 use super::configs::{Configs, Rewrite};
 use super::ledger::{Content, Ledger, Record, Slot, own};
 use super::trees::{self, Comparison, StatCache};
+use super::{View, neighbours};
 use crate::edit::Edit;
 use crate::plan::{Entry, Item, Rival, Subject};
 use crate::program::{ConfigFile, Place};
 use crate::{
-    Action, AgentState, Change, Code, Diagnostic, Diagnostics, Digest, FileTree, Plan, RelPath,
-    Report, ServerState,
+    Action, AgentState, Change, Code, Diagnostic, Diagnostics, Digest, FileTree, Plan, Pointer,
+    RelPath, Report, ServerState,
 };
 
 /// Everything that a commit has to do.
@@ -69,6 +69,8 @@ struct Surveyor<'a> {
     before: Ledger,
     stats: StatCache,
     intent: Ledger,
+    /// The user's Skills by name, once a Skill is new to the home.
+    namesakes: Option<BTreeMap<String, RelPath>>,
     saved: Option<RelPath>,
     survey: Survey<'a>,
 }
@@ -82,16 +84,22 @@ impl<'a> Survey<'a> {
         for item in &plan.items {
             let Some(slots) = problems.keep(surveyor.item(item)) else { continue };
             let extension = usize::from(item.subject != Subject::Setting);
-            *if slots.is_some() { &mut placed } else { &mut refused } += extension;
+            let ignored =
+                slots.iter().flatten().filter_map(|slot| surveyor.configs.ignored(&slot.path));
+            let ignored: Vec<Diagnostic> = ignored.collect();
+            *if slots.is_some() && ignored.is_empty() { &mut placed } else { &mut refused } +=
+                extension;
             if let Subject::Server(name) = &item.subject {
                 let state = match slots {
                     None => ServerState::Conflict,
+                    Some(_) if !ignored.is_empty() => ServerState::Ignored,
                     Some(_) if plan.export_only => ServerState::ExportOnly,
                     Some(_) => ServerState::Configured,
                 };
                 surveyor.survey.report.servers.insert(name.clone(), state);
             }
             wanted.extend(slots.into_iter().flatten());
+            ignored.into_iter().for_each(|warning| surveyor.warn_once(warning));
         }
         surveyor.survey.report.state = match (placed, refused) {
             (_, 0) => AgentState::Configured,
@@ -108,11 +116,6 @@ impl<'a> Survey<'a> {
         for slot in stale {
             problems.keep(surveyor.release(slot));
         }
-        let ignored = surveyor
-            .configs
-            .ignored(&wanted.iter().map(|slot| &slot.path).collect())
-            .collect::<Vec<_>>();
-        surveyor.survey.report.diagnostics.extend(ignored);
         surveyor.finish(problems)
     }
 }
@@ -140,6 +143,7 @@ impl<'a> Surveyor<'a> {
             resolved: BTreeMap::new(),
             before: Ledger::default(),
             intent: stored.clone(),
+            namesakes: None,
             saved: None,
             survey: Survey {
                 stats: stats.clone(),
@@ -199,13 +203,17 @@ impl<'a> Surveyor<'a> {
             .find(|(.., found)| found.present && found.written.is_none() && !found.is_intact());
         let own: Vec<(&Slot, bool)> =
             claims.iter().map(|(_, slot, _, found)| (slot, found.present)).collect();
-        let obstacle = foreign.map(|(_, slot, ..)| slot.path.clone());
+        let obstacle = foreign.map(|(_, slot, ..)| slot.to_string());
+        let new = claims.iter().all(|(.., found)| !found.present);
+        let obstacle = obstacle.or_else(|| if new { self.namesake(&item.subject) } else { None });
         if let Some(path) =
-            obstacle.or_else(|| item.rivals.iter().find_map(|rival| self.rival(rival, &own)))
+            obstacle.or_else(|| item.rivals.iter().find_map(|rival| self.rival(item, rival, &own)))
         {
             if item.subject != Subject::Setting {
-                let message =
-                    format!("the user has their own {} in ~/{path}, which stays", item.subject);
+                let message = format!(
+                    "the {} is left out: the user has their own {path}, which stays",
+                    item.subject
+                );
                 self.warn(item, message, "rename one of the two, or remove the user's");
             }
             return Ok(None);
@@ -223,8 +231,13 @@ impl<'a> Surveyor<'a> {
         self.survey.report.diagnostics.push(warning);
     }
 
-    /// The path at which the user has this rival, if they do.
-    fn rival(&mut self, rival: &Rival, own: &[(&Slot, bool)]) -> Option<RelPath> {
+    fn warn_once(&mut self, warning: Diagnostic) {
+        let warnings = &mut self.survey.report.diagnostics;
+        warnings.extend((!warnings.contains(&warning)).then_some(warning));
+    }
+
+    /// The place at which the user has this rival, if they do.
+    fn rival(&mut self, item: &Item, rival: &Rival, own: &[(&Slot, bool)]) -> Option<String> {
         let (slot, count) = match rival {
             Rival::Path(path) => {
                 let slot = Slot { path: self.resolve_parent(path).ok()?, selector: None };
@@ -250,9 +263,33 @@ impl<'a> Surveyor<'a> {
                 (Slot { path, selector: Some(pattern.clone()) }, count.saturating_sub(among.into()))
             }
         };
-        let ours =
-            self.before.entries.contains_key(&slot) || own.iter().any(|(each, _)| **each == slot);
-        (count > 0 && !ours).then_some(slot.path)
+        if count == 0 || own.iter().any(|(each, _)| **each == slot) {
+            return None;
+        }
+        let Some(record) = self.before.entries.get(&slot) else { return Some(slot.to_string()) };
+        let differs = |entry: &Entry| matches!((entry, &record.written), (Entry::Tree(_, tree), Some(other)) if tree.digest() != other.digest);
+        if !record.programs.contains(self.plan.program) && item.entries.iter().any(differs) {
+            let message = format!(
+                "another program's version of the {} is in {slot}, and may be used instead",
+                item.subject
+            );
+            self.warn(item, message, "rename it, or give each program a home of its own");
+        }
+        None
+    }
+
+    /// Where the user has a Skill that the program would know by this one's name.
+    fn namesake(&mut self, subject: &Subject) -> Option<String> {
+        let (Subject::Skill(name), Some(home)) = (subject, self.view.home) else { return None };
+        let (view, before) = (self.view, &self.before);
+        let ours = |path: &RelPath| {
+            before.entries.contains_key(&Slot { path: path.clone(), selector: None })
+        };
+        let roots =
+            self.plan.named_by_frontmatter.iter().filter_map(|root| view.resolve(root).ok());
+        let names =
+            self.namesakes.get_or_insert_with(|| neighbours::skills(&home.dir, roots, &ours));
+        names.get(name).map(|path| format!("~/{path}"))
     }
 
     fn look(
@@ -341,7 +378,17 @@ impl<'a> Surveyor<'a> {
         let file = match place.map(|(_, place)| *place) {
             Some(Place::Keys(file, _)) => Some(file),
             Some(Place::Inside(_)) => None,
-            None => return Ok(()),
+            None => {
+                let message = "the ledger lists entries outside the program's directories, which are left as they are";
+                let help = "if the program's directory has moved, prepare an empty Agent with the old one to remove them";
+                self.warn_once(Diagnostic::warning(
+                    Code::HomeEntryConflict,
+                    &Pointer::ROOT,
+                    message,
+                    help,
+                ));
+                return Ok(());
+            }
         };
         if let Some(record) = self.survey.ledger.entries.get_mut(&slot) {
             record.programs.remove(self.plan.program);

@@ -94,6 +94,8 @@ pub struct SkillRules {
     pub directory: Directory,
     /// Where else it looks, so that a user's Skill there is a conflict too.
     pub also_reads: &'static [Directory],
+    /// Whether it knows a Skill by its frontmatter's name, and not by its directory's.
+    pub by_frontmatter: bool,
     /// Names that it skips.
     pub reserved: &'static [&'static str],
     /// Whether it skips a Skill whose description is longer than the specification allows.
@@ -151,7 +153,13 @@ impl NameRules {
 impl SkillRules {
     /// The rules of a program that loads whatever is in one directory.
     pub const fn at(directory: Directory) -> Self {
-        Self { directory, also_reads: &[], reserved: &[], limits_description: false }
+        Self {
+            directory,
+            also_reads: &[],
+            by_frontmatter: true,
+            reserved: &[],
+            limits_description: false,
+        }
     }
 }
 

@@ -65,14 +65,15 @@ pub struct ConfigFile {
     pub(crate) path: RelPath,
     pub(crate) preferred: Vec<RelPath>,
     pub(crate) format: Format,
-    pub(crate) strict: bool,
+    /// `Some` if the program refuses trailing commas, with whether it takes comments.
+    pub(crate) strict: Option<bool>,
     pub(crate) seed: &'static str,
 }
 
 impl ConfigFile {
     /// The file at a path, which is created if need be.
     pub fn new(format: Format, path: RelPath) -> Self {
-        Self { path, preferred: Vec::new(), format, strict: false, seed: "" }
+        Self { path, preferred: Vec::new(), format, strict: None, seed: "" }
     }
 
     /// Names a file that is edited instead if it exists.
@@ -83,7 +84,12 @@ impl ConfigFile {
 
     /// Says that the program ignores this JSON file if it holds a comment or a trailing comma.
     pub fn strict(self) -> Self {
-        Self { strict: true, ..self }
+        Self { strict: Some(false), ..self }
+    }
+
+    /// Like [`strict`](Self::strict), for a program that does take comments.
+    pub fn strict_but_for_comments(self) -> Self {
+        Self { strict: Some(true), ..self }
     }
 
     /// Gives the text that a new file starts from. The file is deleted once only that is left.

@@ -18,7 +18,11 @@ static DECLARATION: Declaration = Declaration {
         reserved: &["workspace", "computer-use", "claude-in-chrome", "ide"],
         ..NameRules::USUAL
     },
-    skills: SkillRules { reserved: &["synced"], ..SkillRules::at(Directory::InRoot("skills")) },
+    skills: SkillRules {
+        by_frontmatter: false,
+        reserved: &["synced"],
+        ..SkillRules::at(Directory::InRoot("skills"))
+    },
     package_kinds: &[PackageKind::ClaudePlugin],
     ..Declaration::new(
         "claude-code",

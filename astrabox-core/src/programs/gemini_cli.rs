@@ -39,7 +39,7 @@ const DROPPED: &str = "NODE_OPTIONS NODE_CLI_FLAGS _FORCE_NODE_OPTIONS NODE_PATH
     CORECLR_ENABLE_PROFILING";
 
 fn settings(layout: &Layout) -> ConfigFile {
-    ConfigFile::new(Format::Json, layout.in_root(".gemini/settings.json"))
+    ConfigFile::new(Format::Json, layout.in_root(".gemini/settings.json")).strict_but_for_comments()
 }
 
 impl AgentProgram for GeminiCli {

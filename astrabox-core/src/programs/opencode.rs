@@ -36,6 +36,7 @@ static TWO: Declaration = Declaration {
     title: "OpenCode 2",
     tested_version: Some("2.2.5"),
     transports: &[TransportKind::Stdio, TransportKind::Http],
+    skills: SkillRules { by_frontmatter: false, ..BOTH.skills },
     ..BOTH
 };
 

@@ -1,5 +1,6 @@
 //! Reading a server, in our spelling or in one pasted from another program's docs.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
@@ -110,16 +111,17 @@ fn transport(
         );
     }
     let Some(url) = url else {
-        let command = command.and_then(|at| self::command(reader, &at));
-        let args = reader.each(args, Reader::parse);
-        let env = reader.each_entry(env, variable);
+        let command = command.and_then(|at| self::command(reader, &at, author));
+        let args = reader.each(args, |reader, at| value(reader, at, author));
+        let env = reader.each_entry(env, |reader, name, at| variable(reader, name, at, author));
         let cwd = cwd.and_then(|at| directory(reader, &at, author));
         return Some(Transport::Stdio(Stdio { command: command?, args, env, cwd }));
     };
     let spelled = |key: &&str| url.pointer == fields.pointer.join(key);
     origin.url_key = ["httpUrl", "serverUrl"].into_iter().find(spelled).unwrap_or("url");
     let parse = if author == Author::Foreign { UrlTemplate::parse_any_query } else { str::parse };
-    let url = reader.text(&url).and_then(|text| reader.check(&url.pointer, parse(text)));
+    let url =
+        respelled(reader, &url, author).and_then(|text| reader.check(&url.pointer, parse(&text)));
     let headers = self::headers(reader, headers, author);
     let remote = Remote { url: url?, headers };
     Some(match declared {
@@ -128,15 +130,53 @@ fn transport(
     })
 }
 
-fn command(reader: &mut Reader, at: &At<'_>) -> Option<Template> {
+/// A value in our spelling. VS Code and Cursor write a variable as `${env:NAME}`.
+fn respelled<'a>(reader: &mut Reader, at: &At<'a>, author: Author) -> Option<Cow<'a, str>> {
+    let text = reader.scalar(at)?;
+    if author != Author::Foreign {
+        return Some(text.into());
+    } else if text.contains("${input:") {
+        reader.invalid(
+            &at.pointer,
+            "`${input:...}` asks for a value that only an editor can",
+            "write `${NAME}`, and set that variable",
+        );
+    }
+    Some(text.replace("${env:", "${").into())
+}
+
+fn value(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<Template> {
+    let text = respelled(reader, at, author)?;
+    let value: Template = reader.check(&at.pointer, text.parse())?;
+    if author != Author::Foreign && value.has_typed_credential() {
+        let help = "write `{{secret:NAME}}` or `${NAME}` in its place";
+        reader.invalid(&at.pointer, "the value holds a credential, in a URL or a header", help);
+        return None;
+    }
+    Some(value)
+}
+
+fn command(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<Template> {
     let text = reader.text(at)?;
     let first_word = text.split_once(' ').map(|(first, _)| first);
-    if text.trim().is_empty() || first_word.is_some_and(|word| !word.contains(['/', '\\', '$'])) {
+    let last_name = text.rsplit(['/', '}']).next().unwrap_or_default();
+    let line = first_word.is_some_and(|word| !word.contains(['/', '\\', '$']))
+        || text.contains(" -")
+        || text.contains(" /")
+        || (author != Author::Foreign && last_name.contains(' '));
+    if text.starts_with('~') && author != Author::Foreign {
+        reader.invalid(
+            &at.pointer,
+            "programs don't expand `~` in a command",
+            "write the whole path, or start it with `${HOME}`",
+        );
+        return None;
+    } else if text.trim().is_empty() || line {
         let help = "give the executable alone in `command`, and each argument in `args`";
         reader.invalid(&at.pointer, "this is not the name or the path of an executable", help);
         return None;
     }
-    reader.parse(at)
+    value(reader, at, author)
 }
 
 fn directory(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<Template> {
@@ -146,24 +186,29 @@ fn directory(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<Templat
         reader.invalid(&at.pointer, "the directory is empty or starts with `~`", help);
         return None;
     }
-    reader.parse(at)
+    value(reader, at, author)
 }
 
-fn variable(reader: &mut Reader, name: &str, at: &At<'_>) -> Option<(String, Template)> {
+fn variable(
+    reader: &mut Reader,
+    name: &str,
+    at: &At<'_>,
+    author: Author,
+) -> Option<(String, Template)> {
     if !is_variable_name(name) {
         let help = "use ASCII letters, digits and `_`, and don't start with a digit";
         reader.invalid(&at.pointer, "this is not the name of a variable", help);
         return None;
     }
-    Some((name.to_owned(), reader.parse(at)?))
+    Some((name.to_owned(), value(reader, at, author)?))
 }
 
 fn headers(reader: &mut Reader, at: Option<At<'_>>, author: Author) -> BTreeMap<String, Template> {
     let mut seen = BTreeSet::new();
     reader.each_entry(at, |reader, name, at| {
         let lower = reader.check(&at.pointer, header_name(name))?;
-        let value: Template =
-            reader.scalar(at).and_then(|text| reader.check(&at.pointer, text.trim().parse()))?;
+        let value: Template = respelled(reader, at, author)
+            .and_then(|text| reader.check(&at.pointer, text.trim().parse()))?;
         let (message, help) =
             if value.to_string().contains(|c: char| !c.is_ascii() || (c.is_control() && c != '\t'))
             {
@@ -231,6 +276,7 @@ fn holds_credential(header: &str, value: &Template) -> bool {
 fn tools(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<ToolFilter> {
     let mut fields = reader.fields(at)?;
     let mut names = |at: At<'_>| {
+        let at = reader.within(Some(at), crate::limits::TOOL_NAMES)?;
         reader.faultless(|reader| Some(BTreeSet::from_iter(reader.each(Some(at), tool_name))))
     };
     let include = fields.take("include").and_then(&mut names);

@@ -1,5 +1,7 @@
 //! JSON with comments and trailing commas, as a tree.
 
+use std::borrow::Cow;
+
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{Scanner, ScannerOptions};
 
@@ -12,6 +14,31 @@ pub(crate) fn parse_members(
     text: &str,
     wanted: &dyn Fn(&str) -> bool,
 ) -> Result<Option<Node>, SyntaxError> {
+    let text = without_lone_surrogates(text);
+    let mut parser = Parser { text: &text, scanner: scanner(&text), wanted };
+    let Some(first) = parser.next()? else { return Ok(None) };
+    let root = parser.value(Some(first), 0, true)?;
+    match parser.next()? {
+        None => Ok(Some(root)),
+        Some(_) => Err(parser.expected("the end of the text")),
+    }
+}
+
+/// The offset of the first trailing comma, or of the first comment too unless `comments` are fine.
+pub(crate) fn first_liberty(text: &str, comments: bool) -> Option<usize> {
+    let text = without_lone_surrogates(text);
+    let (mut scanner, mut comma) = (scanner(&text), None);
+    loop {
+        match scanner.scan().ok()?? {
+            Token::CommentLine(_) | Token::CommentBlock(_) if comments => {}
+            Token::CommentLine(_) | Token::CommentBlock(_) => return Some(scanner.token_start()),
+            Token::CloseBrace | Token::CloseBracket if comma.is_some() => return comma,
+            token => comma = (token == Token::Comma).then(|| scanner.token_start()),
+        }
+    }
+}
+
+fn scanner(text: &str) -> Scanner<'_> {
     let options = ScannerOptions {
         allow_single_quoted_strings: false,
         allow_hexadecimal_numbers: false,
@@ -20,13 +47,26 @@ pub(crate) fn parse_members(
         allow_non_finite_numbers: false,
         allow_extended_string_escapes: false,
     };
-    let mut parser = Parser { text, scanner: Scanner::new(text, &options), wanted };
-    let Some(first) = parser.next()? else { return Ok(None) };
-    let root = parser.value(Some(first), 0, true)?;
-    match parser.next()? {
-        None => Ok(Some(root)),
-        Some(_) => Err(parser.expected("the end of the text")),
+    Scanner::new(text, &options)
+}
+
+/// JavaScript writes half a surrogate pair for a string that was cut inside an emoji. It is read
+/// as U+FFFD, whose escape is as long, so every offset holds for the real text.
+fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut done) = (Cow::Borrowed(text), 0);
+    for (at, _) in text.match_indices('\\') {
+        done = match (unit(at), unit(at + 6)) {
+            _ if at < done => done,
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at + 12,
+            (Some(0xd800..0xe000), _) => {
+                mended.to_mut().replace_range(at..at + 6, "\\ufffd");
+                at + 6
+            }
+            _ => at + 2,
+        };
     }
+    mended
 }
 
 struct Parser<'a> {

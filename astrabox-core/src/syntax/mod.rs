@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::Location;
 
-pub(crate) use json::parse_members as parse_json_members;
+pub(crate) use json::{first_liberty, parse_members as parse_json_members};
 
 /// The syntax of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -11,16 +11,17 @@ use crate::limits;
 pub(super) fn parse(text: &str) -> Result<Option<Node>, SyntaxError> {
     let mut builder =
         Builder { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
-    let mut root = None;
+    let (mut root, mut started) = (None, false);
     loop {
         match builder.next()? {
             (Event::StreamEnd { .. }, _) => return Ok(root),
             (event, span) if event.is_node() => {
                 let node = builder.node(event, span, 0)?;
+                let later = std::mem::replace(&mut started, true);
                 if matches!(node.kind, Kind::Null) && node.span.is_empty() {
                     continue;
                 }
-                if root.is_some() {
+                if later {
                     return Err(SyntaxError::new("expected one document only", node.span.start));
                 }
                 root = Some(node);

@@ -24,6 +24,12 @@ impl Conversion {
     pub(super) fn for_codex(&mut self) -> Result<Vec<PluginServer>, Failure> {
         let mut servers = Vec::new();
         for (name, mut entry) in self.take_servers()? {
+            if entry.to_string().contains("${user_config.") {
+                self.unusable.push(format!(
+                    "the server `{name}` is left out, as it needs Claude Code's `user_config`"
+                ));
+                continue;
+            }
             if self.flavor == Flavor::AgentPlugins
                 && entry.get("command").is_some()
                 && entry.get("cwd").is_none()

@@ -22,6 +22,8 @@ pub(crate) struct Setup {
     pub builder: Builder,
     pub context: Context,
     pub document: Document,
+    pub dialer: Dialer,
+    pub vault: Arc<dyn Vault>,
 }
 
 impl Setup {
@@ -39,7 +41,7 @@ impl Setup {
             return Err(problems);
         };
         let vault: Arc<dyn Vault> = Arc::new(vault.unwrap_or_default());
-        let builder = AstraBox::builder().dialer(dialer).vault(vault);
+        let builder = AstraBox::builder().dialer(dialer.clone()).vault(vault.clone());
         let builder = options.local_root.iter().fold(builder, Builder::local_root);
         let context = options.program.iter().fold(Context::new(profile), Context::program);
         let context = options.gateway.iter().cloned().fold(context, Context::gateway);
@@ -48,7 +50,7 @@ impl Setup {
             .iter()
             .cloned()
             .fold(context, |context, (name, url)| context.connector(name, url));
-        Ok(Self { builder, context, document })
+        Ok(Self { builder, context, document, dialer, vault })
     }
 
     pub(crate) async fn check(self) -> Result<Checked, Diagnostics> {
@@ -104,24 +106,32 @@ async fn fetch(
     options: &FetchOptions,
     output: &mut Output,
 ) -> Result<(Prepared, Context), Diagnostics> {
-    let Setup { builder, context, document } = Setup::new(&options.agent, output)?;
-    let lock = options
-        .lock
-        .as_deref()
-        .filter(|path| path.exists())
-        .map(|path| Lock::parse(&read(path)?))
-        .transpose()?;
+    let Setup { builder, context, document, .. } = Setup::new(&options.agent, output)?;
+
     let layout = options.home_path.iter().fold(Layout::default(), Layout::home_path);
     let layout = options.program_dir.iter().cloned().fold(layout, Layout::program_directory);
-    let context = context.layout(layout).lock(lock.unwrap_or_default()).offline(options.offline);
+    let context = context.layout(layout).lock(read_lock(options)?).offline(options.offline);
     let astrabox =
         builder.cache(options.cache.open()?).build().map_err(|error| failed("start", &error))?;
     let _spinner = output.progress("Checking and fetching");
     Ok((astrabox.prepare_document(&document, &context).await?, context))
 }
 
-fn save_lock(options: &FetchOptions, prepared: &Prepared) -> Result<(), Diagnostic> {
-    let text = prepared.lock().to_json();
+fn read_lock(options: &FetchOptions) -> Result<Lock, Diagnostics> {
+    options
+        .lock
+        .as_deref()
+        .filter(|path| path.exists())
+        .map_or_else(|| Ok(Lock::default()), |path| Lock::parse(&read(path)?))
+}
+
+/// A preview adds to the lock, and unpins nothing.
+fn extend_lock(options: &FetchOptions, prepared: &Prepared) -> Result<(), Diagnostics> {
+    Ok(save_lock(options, &read_lock(options)?.with(prepared.lock()))?)
+}
+
+fn save_lock(options: &FetchOptions, lock: &Lock) -> Result<(), Diagnostic> {
+    let text = lock.to_json();
     let stale = options
         .lock
         .as_deref()
@@ -189,7 +199,7 @@ pub(crate) async fn prepare(
     };
     drop(spinner);
     output.prepared(&prepared, report);
-    Ok(save_lock(&options.fetch, &prepared)?)
+    Ok(save_lock(&options.fetch, prepared.lock())?)
 }
 
 pub(crate) async fn plan(
@@ -205,7 +215,7 @@ pub(crate) async fn plan(
         }
     };
     output.prepared(&prepared, report);
-    Ok(save_lock(&options.fetch, &prepared)?)
+    extend_lock(&options.fetch, &prepared)
 }
 
 pub(crate) async fn egress(
@@ -238,5 +248,5 @@ pub(crate) async fn egress(
         None => {}
     }
     output.field("export", export);
-    Ok(save_lock(&options.fetch, &prepared)?)
+    extend_lock(&options.fetch, &prepared)
 }

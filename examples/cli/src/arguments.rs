@@ -32,6 +32,10 @@ pub(crate) enum Command {
     Plan(Plan),
     /// List the hosts that an Agent's sandbox must reach, or export them for a proxy
     Egress(Egress),
+    /// Serve an Agent's Streamable HTTP servers to one sandbox, adding their credentials
+    Gateway(crate::gateway::Options),
+    /// Manage, sign in to and call the servers in your own and the project's mcp.json
+    Mcp(crate::mcp::Options),
     /// List the programs, and what each supports
     Programs,
     /// Print a document's JSON Schema
@@ -96,16 +100,16 @@ pub(crate) struct AgentOptions {
 #[derive(Args)]
 pub(crate) struct NetworkOptions {
     /// The RuntimeProfile's file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub profile: Option<PathBuf>,
     /// Give a name an address, in place of DNS; may be repeated
-    #[arg(long, value_name = "NAME=IP", value_parser = pair::<DnsName, IpAddr>)]
+    #[arg(long, global = true, value_name = "NAME=IP", value_parser = pair::<DnsName, IpAddr>)]
     pub resolve: Vec<(DnsName, IpAddr)>,
     /// Also trust the PEM certificates in this file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
     /// Connect through this HTTP proxy
-    #[arg(long, value_name = "URL", env = "ASTRABOX_PROXY", hide_env_values = true)]
+    #[arg(long, global = true, value_name = "URL", env = "ASTRABOX_PROXY", hide_env_values = true)]
     pub proxy: Option<String>,
 }
 
@@ -124,8 +128,8 @@ pub(crate) struct FetchOptions {
     /// Where the sandbox will see the home
     #[arg(long, value_name = "PATH")]
     pub home_path: Option<String>,
-    /// Move the program's own directory to this place in the home
-    #[arg(long, value_name = "DIR", requires = "home_path")]
+    /// Move the program's own directory to this place, given from the home
+    #[arg(long, value_name = "DIR", requires = "home_path", value_parser = relative)]
     pub program_dir: Option<RelPath>,
 }
 
@@ -214,4 +218,11 @@ fn owner(text: &str) -> Result<Owner, String> {
     pair(&text.replacen(':', "=", 1))
         .map(|(uid, gid)| Owner { uid, gid })
         .map_err(|_| "write two numbers, as in 1000:1000".to_owned())
+}
+
+fn relative(text: &str) -> Result<RelPath, String> {
+    if text.starts_with(['/', '~']) {
+        return Err("give it from the home, as in `.config/agent`".to_owned());
+    }
+    text.parse().map_err(|why: astrabox::Invalid| why.to_string())
 }

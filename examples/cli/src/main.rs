@@ -2,19 +2,23 @@
 
 mod agent;
 mod arguments;
+mod gateway;
+mod login;
+mod mcp;
 mod output;
 
 use std::process::ExitCode;
 
 use astrabox::program::Registry;
 use astrabox::{Code, Diagnostic, Diagnostics, Pointer, RuntimeProfile};
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 
 use arguments::{Arguments, CacheAction, Command, SchemaOf};
 use output::Output;
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments = match Arguments::try_parse().map_err(without_value) {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && std::env::args_os().any(|each| each == "--json") => {
             let message = error
@@ -45,6 +49,8 @@ async fn run(command: Command, output: &mut Output) -> Result<(), Diagnostics> {
         Command::Prepare(prepare) => agent::prepare(&prepare, output).await?,
         Command::Plan(plan) => agent::plan(&plan, output).await?,
         Command::Egress(egress) => agent::egress(&egress, output).await?,
+        Command::Gateway(gateway) => gateway::run(&gateway, output).await?,
+        Command::Mcp(mcp) => mcp::run(&mcp, output).await?,
         Command::Programs => {
             let programs = Registry::default();
             output.field("programs", programs.declarations().collect::<Vec<_>>());
@@ -81,6 +87,14 @@ async fn run(command: Command, output: &mut Output) -> Result<(), Diagnostics> {
         }
     }
     Ok(())
+}
+
+/// A URL that was refused may hold a credential, so it isn't repeated.
+fn without_value(mut error: clap::Error) -> clap::Error {
+    if error.get(ContextKind::InvalidValue).is_some_and(|value| value.to_string().contains("://")) {
+        error.insert(ContextKind::InvalidValue, ContextValue::String("...".to_owned()));
+    }
+    error
 }
 
 fn invalid(message: impl Into<String>, help: impl Into<String>) -> Diagnostic {

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 pub(crate) struct Output {
     json: bool,
+    /// Whether the one object is out, as it is once a server has started.
+    printed: bool,
     to_stderr: bool,
     text: String,
     object: Value,
@@ -23,6 +25,7 @@ impl Output {
         let object = json!({ "egress": [], "changes": [] });
         Self {
             json,
+            printed: false,
             to_stderr: false,
             text: String::new(),
             object,
@@ -135,10 +138,12 @@ impl Output {
     pub(crate) fn flush(&mut self) {
         let diagnostics = std::mem::take(&mut self.diagnostics);
         let mut text = std::mem::take(&mut self.text);
-        if self.json {
+        if self.json && !std::mem::replace(&mut self.printed, true) {
             self.object["ok"] = (!diagnostics.has_errors()).into();
             self.object["diagnostics"] = json!(diagnostics);
             text = format!("{:#}\n", self.object);
+        } else if self.json {
+            return;
         } else {
             let rendered: String = diagnostics.iter().map(|each| self.render(each)).collect();
             io::stderr().write_all(rendered.as_bytes()).unwrap_or_default();

@@ -1,0 +1,118 @@
+//! A ready listener for one sandbox. Whoever reaches it is that sandbox, so it is never on a network.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::task::{AbortHandle, JoinSet};
+use tower_service::Service;
+
+use super::Sandbox;
+
+/// Serves a sandbox until it is dropped, which also ends its connections.
+#[derive(Debug)]
+#[must_use = "dropping it stops the listener"]
+pub struct Listener {
+    task: AbortHandle,
+    address: Option<SocketAddr>,
+    socket: Option<PathBuf>,
+}
+
+impl Listener {
+    /// Its address, if it is on TCP.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.socket.iter().for_each(|path| std::fs::remove_file(path).unwrap_or_default());
+    }
+}
+
+impl Sandbox {
+    /// Listens on a loopback address. Any other is refused.
+    pub async fn listen(&self, address: SocketAddr) -> io::Result<Listener> {
+        if !address.ip().is_loopback() {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "whoever reaches the gateway gets the tools, so it listens on loopback or a Unix socket only",
+            ));
+        }
+        self.listen_on(std::net::TcpListener::bind(address)?)
+    }
+
+    /// Serves a socket that is bound already, as one in the sandbox's own network namespace.
+    pub fn listen_on(&self, listener: std::net::TcpListener) -> io::Result<Listener> {
+        listener.set_nonblocking(true)?;
+        let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
+        let connections = futures_util::stream::poll_fn(move |cx| {
+            listener.poll_accept(cx).map(|accepted| {
+                Some(accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)))
+            })
+        });
+        Ok(Listener { task: self.accept(connections), address: Some(address), socket: None })
+    }
+
+    /// Listens on a Unix socket, in place of one that nobody listens on any more. Its directory's
+    /// permissions say who may connect.
+    pub async fn listen_unix(&self, path: impl AsRef<Path>) -> io::Result<Listener> {
+        let path = path.as_ref();
+        let abandoned = UnixStream::connect(path)
+            .await
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        if abandoned && path.symlink_metadata()?.file_type().is_socket() {
+            std::fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        let connections = futures_util::stream::poll_fn(move |cx| {
+            listener.poll_accept(cx).map(|accepted| Some(accepted.map(|(stream, _)| stream)))
+        });
+        Ok(Listener {
+            task: self.accept(connections),
+            address: None,
+            socket: Some(path.to_owned()),
+        })
+    }
+
+    fn accept<S>(
+        &self,
+        mut connections: impl futures_util::Stream<Item = io::Result<S>> + Send + Unpin + 'static,
+    ) -> AbortHandle
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        use futures_util::StreamExt;
+        let sandbox = self.clone();
+        let serve = async move {
+            let mut open = JoinSet::new();
+            while let Some(accepted) = connections.next().await {
+                while open.try_join_next().is_some() {}
+                match accepted {
+                    // With room to spare, so that a call too many is told so.
+                    Ok(_) if open.len() > sandbox.0.gateway.limits.in_flight.saturating_mul(2) => {}
+                    Ok(stream) => {
+                        let sandbox = sandbox.clone();
+                        let service = hyper::service::service_fn(move |request| {
+                            sandbox.clone().call(request)
+                        });
+                        open.spawn(
+                            hyper::server::conn::http1::Builder::new()
+                                .serve_connection(TokioIo::new(stream), service),
+                        );
+                    }
+                    // Out of file descriptors, most likely. Others may close some.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                }
+            }
+        };
+        tokio::spawn(serve).abort_handle()
+    }
+}

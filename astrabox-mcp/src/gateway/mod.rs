@@ -1,0 +1,122 @@
+//! The gateway: a sandbox gets the tools, and never the tokens.
+//!
+//! Each [`Sandbox`] has a listener of its own, which is how the gateway knows who calls. Through it
+//! the agent reaches that sandbox's servers, and no others, as `http://127.0.0.1:<port>/<name>/mcp`.
+//! The gateway keeps no MCP session, so it serves every revision of the protocol.
+//!
+//! ```
+//! use astrabox_core::{McpServer, Origin, OriginKind, Pointer, RuntimeProfile};
+//! use astrabox_egress::{Dialer, Policy};
+//! use astrabox_mcp::Credential;
+//! use astrabox_mcp::gateway::{Gateway, State};
+//!
+//! # tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+//! let gateway = Gateway::new(Dialer::default());
+//! let sandbox = gateway.sandbox("sandbox-42", Policy::new(&RuntimeProfile::default()));
+//!
+//! // Usually one of `checked.gateway_servers()`.
+//! let origin = Origin::new(OriginKind::Own, Pointer::ROOT);
+//! let server = McpServer::http("tickets".parse()?, origin, "https://mcp.example.com/mcp".parse()?);
+//! sandbox.attach(&server, Credential::Token("a token".into())).await?;
+//!
+//! let listener = sandbox.listen("127.0.0.1:0".parse()?).await?; // serves until it is dropped
+//! assert_eq!(sandbox.status()[0].state, State::Ready);
+//! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod body;
+mod filter;
+mod listener;
+mod proxy;
+mod sandbox;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use astrabox_core::{Host, StaticVault, Vault};
+use astrabox_egress::{Dialer, Policy};
+
+use crate::Connectivity;
+pub use body::Body;
+#[cfg(fuzzing)]
+pub use filter::fuzz_filter;
+pub use listener::Listener;
+pub use sandbox::{Sandbox, State, Status};
+
+/// What the sandboxes of one node share.
+#[derive(Clone)]
+pub struct Gateway {
+    dialer: Dialer,
+    vault: Arc<dyn Vault>,
+    limits: Limits,
+    connectivity: Connectivity,
+    hosts: Vec<Host>,
+}
+
+/// What one sandbox may use of the gateway.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Servers. The default is 16.
+    pub servers: usize,
+    /// Calls and open streams at once. The default is 128. Twice as many connections may be open.
+    pub in_flight: usize,
+    /// Bytes in a request. The default is 8 MiB.
+    pub request_bytes: usize,
+    /// Bytes in the answer to a call, or in one event that is filtered. The default is 64 MiB.
+    pub response_bytes: usize,
+    /// The time for a call, which a server's `timeoutMs` can shorten. The default is 15 minutes.
+    /// A stream of notifications has no limit.
+    pub call_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            servers: 16,
+            in_flight: 128,
+            request_bytes: 8 << 20,
+            response_bytes: 64 << 20,
+            call_time: Duration::from_secs(15 * 60),
+        }
+    }
+}
+
+impl Gateway {
+    /// A gateway with an empty vault and the default limits.
+    pub fn new(dialer: Dialer) -> Self {
+        Self {
+            dialer,
+            vault: Arc::new(StaticVault::default()),
+            limits: Limits::default(),
+            connectivity: Connectivity::Direct,
+            hosts: Vec::new(),
+        }
+    }
+
+    /// Fills `{{secret:NAME}}` from this vault, which is asked for each request.
+    pub fn vault(self, vault: Arc<dyn Vault>) -> Self {
+        Self { vault, ..self }
+    }
+
+    /// Sets the limits of each sandbox.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Sets which servers may be attached at all.
+    pub fn connectivity(self, connectivity: Connectivity) -> Self {
+        Self { connectivity, ..self }
+    }
+
+    /// Also answers to this `Host` and `Origin`, beside loopback.
+    pub fn answer_to(mut self, host: Host) -> Self {
+        self.hosts.push(host);
+        self
+    }
+
+    /// A new sandbox with no servers, whose upstreams are held to `policy`. `id` names it in logs.
+    pub fn sandbox(&self, id: impl Into<String>, policy: Policy) -> Sandbox {
+        Sandbox::new(self.clone(), id.into(), policy)
+    }
+}

@@ -1,0 +1,338 @@
+//! One sandbox's servers, and their states.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use astrabox_core::{Code, Diagnostic, McpServer, Pointer, Transport};
+use astrabox_egress::{Client, Policy};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+use serde::Serialize;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::Gateway;
+use super::filter::Filter;
+use crate::upstream::{Upstream, UpstreamError};
+use crate::{Credential, lock};
+
+/// One sandbox's part of the gateway. Cheap to clone.
+///
+/// It is a tower service. Mount it where only that sandbox can reach it, or let it
+/// [`listen`](Self::listen).
+#[derive(Clone)]
+pub struct Sandbox(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub gateway: Gateway,
+    pub id: String,
+    pub calls: Arc<Semaphore>,
+    policy: Policy,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    paused: bool,
+    /// A server that is cleared keeps only its last use.
+    servers: BTreeMap<String, Result<Attached, Option<SystemTime>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Attached {
+    pub route: Arc<Route>,
+    /// Ends its calls and streams.
+    pub ended: CancellationToken,
+    enabled: bool,
+}
+
+pub(super) struct Route {
+    pub server: McpServer,
+    pub upstream: Upstream,
+    pub filter: Option<Arc<Filter>>,
+    person: Option<String>,
+    health: Mutex<(State, Option<SystemTime>)>,
+}
+
+/// A server as a panel shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its name.
+    pub name: String,
+    /// Its state, as of its last request or check.
+    #[serde(flatten)]
+    pub state: State,
+    /// Whose connection it uses.
+    pub signed_in_as: Option<String>,
+    /// When the sandbox last called it.
+    pub last_used: Option<SystemTime>,
+}
+
+/// Whether calls to a server work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case", tag = "state", content = "detail")]
+#[non_exhaustive]
+pub enum State {
+    /// They do, as far as is known.
+    Ready,
+    /// It is switched off.
+    Disabled,
+    /// The sandbox is paused.
+    Paused,
+    /// Its credential is gone from the gateway.
+    Cleared,
+    /// It wants a sign-in, or refused the credential.
+    NeedsSignIn,
+    /// It wants these scopes too.
+    ScopeNeeded(Vec<String>),
+    /// It can't be reached, for this reason.
+    Unreachable(String),
+}
+
+impl Route {
+    pub(super) fn record<T>(&self, outcome: &Result<T, UpstreamError>, used: bool) {
+        let mut health = lock(&self.health);
+        health.0 = match outcome.as_ref().map_err(Clone::clone) {
+            Ok(_) => State::Ready,
+            Err(UpstreamError::NeedsSignIn) => State::NeedsSignIn,
+            Err(UpstreamError::ScopeNeeded(scopes)) => State::ScopeNeeded(scopes),
+            Err(UpstreamError::Unreachable(why)) => State::Unreachable(why),
+        };
+        health.1 = used.then(SystemTime::now).or(health.1);
+    }
+}
+
+impl Attached {
+    fn end_streams(&mut self) {
+        std::mem::take(&mut self.ended).cancel();
+    }
+}
+
+impl Sandbox {
+    pub(super) fn new(gateway: Gateway, id: String, policy: Policy) -> Self {
+        let calls = Arc::new(Semaphore::new(gateway.limits.in_flight.min(Semaphore::MAX_PERMITS)));
+        Self(Arc::new(Shared { gateway, id, calls, policy, table: Mutex::default() }))
+    }
+
+    /// Attaches a Streamable HTTP server of a checked Agent, in place of any of its name. Open
+    /// streams end if the definition differs.
+    pub async fn attach(
+        &self,
+        server: &McpServer,
+        credential: Credential,
+    ) -> Result<(), Diagnostic> {
+        self.attach_unless_cleared(server, credential, false).await
+    }
+
+    async fn attach_unless_cleared(
+        &self,
+        server: &McpServer,
+        credential: Credential,
+        rotating: bool,
+    ) -> Result<(), Diagnostic> {
+        let (Shared { gateway, policy, .. }, at) = (&*self.0, &server.origin.pointer);
+        let Transport::Http(remote) = &server.transport else {
+            return Err(Diagnostic::error(
+                Code::InvalidRequest,
+                at,
+                "the gateway serves Streamable HTTP servers only",
+                "give the others to the program",
+            ));
+        };
+        let (mut state, mut person) = (State::Ready, None);
+        if let Credential::Connection(connection) = &credential {
+            person = Some(connection.person().to_owned());
+            if server.platform.oauth.is_some() && !connection.is_signed_in().await.unwrap_or(false)
+            {
+                state = State::NeedsSignIn;
+            }
+        }
+        let client = Client::new(gateway.dialer.clone(), policy.for_server(server));
+        let upstream =
+            Upstream::new(server, remote.clone(), client, gateway.vault.clone(), credential)
+                .await?;
+
+        let mut table = lock(&self.0.table);
+        let name = server.name.as_str();
+        let count =
+            1 + table.servers.iter().filter(|(other, each)| each.is_ok() && *other != name).count();
+        gateway.connectivity.admit(count, at)?;
+        if count > gateway.limits.servers {
+            let message = format!(
+                "a sandbox has at most {} servers behind the gateway",
+                gateway.limits.servers
+            );
+            return Err(Diagnostic::error(Code::LimitExceeded, at, message, "remove some"));
+        }
+        let mut old = table.servers.get(name).and_then(|each| each.clone().ok());
+        if rotating && old.is_none() {
+            return Err(absent(name));
+        }
+        old.iter_mut().filter(|old| old.route.server != *server).for_each(Attached::end_streams);
+        let health = Mutex::new((state, old.as_ref().and_then(|old| lock(&old.route.health).1)));
+        let route = Arc::new(Route {
+            server: server.clone(),
+            upstream,
+            filter: Filter::new(&server.tools).map(Arc::new),
+            person,
+            health,
+        });
+        let enabled =
+            old.as_ref().filter(|_| rotating).map_or(!server.platform.disabled, |old| old.enabled);
+        table.servers.insert(
+            name.to_owned(),
+            Ok(Attached { route, ended: old.map(|old| old.ended).unwrap_or_default(), enabled }),
+        );
+        Ok(())
+    }
+
+    /// Gives a server another credential. Calls that are under way go on.
+    pub async fn rotate(&self, name: &str, credential: Credential) -> Result<(), Diagnostic> {
+        let route = self.change(name, |attached| attached.route.clone())?;
+        self.attach_unless_cleared(&route.server, credential, true).await
+    }
+
+    /// Switches a server on or off. Off ends its open streams.
+    pub fn set_enabled(&self, name: &str, enabled: bool) -> Result<(), Diagnostic> {
+        self.change(name, |attached| {
+            attached.enabled = enabled;
+            if !enabled {
+                attached.end_streams();
+            }
+        })
+    }
+
+    /// Drops a server with its credential, and ends its open streams.
+    pub fn clear(&self, name: &str) {
+        lock(&self.0.table).servers.get_mut(name).into_iter().for_each(clear);
+    }
+
+    /// Clears every server, as when the sandbox stops.
+    pub fn clear_all(&self) {
+        lock(&self.0.table).servers.values_mut().for_each(clear);
+    }
+
+    /// Ends every stream, and refuses calls until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        let mut table = lock(&self.0.table);
+        table.paused = true;
+        table.servers.values_mut().flatten().for_each(Attached::end_streams);
+    }
+
+    /// Serves the servers again. Secrets and sign-ins are looked up anew by the next call.
+    pub fn resume(&self) {
+        lock(&self.0.table).paused = false;
+    }
+
+    /// Every server, in the order of their names.
+    pub fn status(&self) -> Vec<Status> {
+        let table = lock(&self.0.table);
+        let status = |(name, entry): (&String, &Result<Attached, _>)| {
+            let (health, last_used) = entry.as_ref().map_or_else(
+                |last| (State::Cleared, *last),
+                |each| lock(&each.route.health).clone(),
+            );
+            let person = entry
+                .as_ref()
+                .ok()
+                .filter(|_| health != State::NeedsSignIn)
+                .and_then(|each| each.route.person.clone());
+            Status {
+                name: name.clone(),
+                state: table.open(entry).err().unwrap_or(health),
+                signed_in_as: person,
+                last_used,
+            }
+        };
+        table.servers.iter().map(status).collect()
+    }
+
+    /// Pings a server with its credential, and updates its state. Any answer short of a server's
+    /// error counts, since one with sessions refuses a ping that has none.
+    pub async fn check(&self, name: &str) -> Result<State, Diagnostic> {
+        let route = self.change(name, |attached| attached.route.clone())?;
+        let headers =
+            [(CONTENT_TYPE, "application/json"), (ACCEPT, "application/json, text/event-stream")];
+        let headers = HeaderMap::from_iter(
+            headers.map(|(name, value)| (name, HeaderValue::from_static(value))),
+        );
+        let ping = route.upstream.send(
+            Method::POST,
+            None,
+            headers,
+            r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#.into(),
+        );
+        let silent = |_| Err(UpstreamError::Unreachable("the server doesn't answer".to_owned()));
+        let answer = tokio::time::timeout(Duration::from_secs(15), ping)
+            .await
+            .unwrap_or_else(silent)
+            .and_then(|response| {
+                let is_json = response
+                    .headers()
+                    .get(CONTENT_TYPE)
+                    .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+                match response.status().as_u16() {
+                    status @ (403 | 500..) => Err(status),
+                    status @ (404 | 405) if !is_json => Err(status),
+                    _ => Ok(()),
+                }
+                .map_err(|status| {
+                    UpstreamError::Unreachable(format!("the server answers {status}"))
+                })
+            });
+        route.record(&answer, false);
+        Ok(lock(&route.health).0.clone())
+    }
+
+    fn change<T>(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut Attached) -> T,
+    ) -> Result<T, Diagnostic> {
+        lock(&self.0.table)
+            .servers
+            .get_mut(name)
+            .and_then(|each| each.as_mut().ok())
+            .map(change)
+            .ok_or_else(|| absent(name))
+    }
+
+    /// The server of that name, or why it takes no calls.
+    pub(super) fn find(&self, name: &str) -> Option<Result<Attached, State>> {
+        let table = lock(&self.0.table);
+        Some(table.open(table.servers.get(name)?).cloned())
+    }
+}
+
+impl Table {
+    fn open<'a>(
+        &self,
+        entry: &'a Result<Attached, Option<SystemTime>>,
+    ) -> Result<&'a Attached, State> {
+        match entry {
+            Err(_) => Err(State::Cleared),
+            Ok(_) if self.paused => Err(State::Paused),
+            Ok(attached) if !attached.enabled => Err(State::Disabled),
+            Ok(attached) => Ok(attached),
+        }
+    }
+}
+
+fn clear(entry: &mut Result<Attached, Option<SystemTime>>) {
+    if let Ok(attached) = entry {
+        attached.end_streams();
+        let last_used = lock(&attached.route.health).1;
+        *entry = Err(last_used);
+    }
+}
+
+fn absent(name: &str) -> Diagnostic {
+    Diagnostic::error(
+        Code::NotFound,
+        &Pointer::ROOT,
+        format!("no server `{name}` is attached"),
+        "attach it first",
+    )
+}

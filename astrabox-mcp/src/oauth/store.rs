@@ -1,0 +1,106 @@
+//! Where tokens are kept.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use async_trait::async_trait;
+
+use super::Tokens;
+use crate::{file, lock};
+
+/// Whose tokens, for which server.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TokenKey {
+    /// The person.
+    pub person: String,
+    /// The server's URL as it is configured, with any references unfilled.
+    pub server: String,
+}
+
+/// Keeps tokens. An embedder's own adds encryption at rest. An error's text is shown, so it must
+/// not hold a token.
+#[async_trait]
+pub trait TokenStore: Send + Sync {
+    /// The tokens, if there are any.
+    async fn load(&self, key: &TokenKey) -> Result<Option<Tokens>, String>;
+
+    /// Replaces the tokens, or with `None` deletes them. They must be durable when this returns: a
+    /// provider that rotates refresh tokens has already forgotten the old one.
+    async fn save(&self, key: &TokenKey, tokens: Option<&Tokens>) -> Result<(), String>;
+
+    /// Keeps other processes from changing these tokens until the result is dropped. Within one
+    /// process that is seen to already.
+    async fn lock(&self, _key: &TokenKey) -> Result<Box<dyn Send>, String> {
+        Ok(Box::new(()))
+    }
+}
+
+/// Keeps tokens until the process ends.
+#[derive(Debug, Default)]
+pub struct MemoryTokenStore(Mutex<BTreeMap<TokenKey, Tokens>>);
+
+#[async_trait]
+impl TokenStore for MemoryTokenStore {
+    async fn load(&self, key: &TokenKey) -> Result<Option<Tokens>, String> {
+        Ok(lock(&self.0).get(key).cloned())
+    }
+
+    async fn save(&self, key: &TokenKey, tokens: Option<&Tokens>) -> Result<(), String> {
+        let mut all = lock(&self.0);
+        all.remove(key);
+        all.extend(tokens.map(|tokens| (key.clone(), tokens.clone())));
+        Ok(())
+    }
+}
+
+/// Keeps tokens in one file that only its owner can read. Processes may share it.
+#[derive(Clone, Debug)]
+pub struct FileTokenStore(PathBuf);
+
+type ByPerson = BTreeMap<String, BTreeMap<String, Tokens>>;
+
+impl FileTokenStore {
+    /// The store in this file, which is created at the first sign-in.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+}
+
+#[async_trait]
+impl TokenStore for FileTokenStore {
+    async fn load(&self, key: &TokenKey) -> Result<Option<Tokens>, String> {
+        let path = self.0.clone();
+        let mut all: ByPerson = file::unblock(move || file::load(&path))
+            .await
+            .map_err(|error| error.message.clone())?;
+        Ok(all.get_mut(&key.person).and_then(|servers| servers.remove(&key.server)))
+    }
+
+    async fn save(&self, key: &TokenKey, tokens: Option<&Tokens>) -> Result<(), String> {
+        let (path, TokenKey { person, server }, tokens) =
+            (self.0.clone(), key.clone(), tokens.cloned());
+        let change = |all: &mut ByPerson| {
+            let servers = all.entry(person).or_default();
+            servers.remove(&server);
+            servers.extend(tokens.map(|tokens| (server, tokens)));
+        };
+        file::unblock(move || file::change(&path, change))
+            .await
+            .map_err(|error| error.message.clone())
+    }
+
+    async fn lock(&self, _: &TokenKey) -> Result<Box<dyn Send>, String> {
+        let path = self.0.with_extension("lock");
+        let take = move || {
+            let created = path
+                .parent()
+                .map_or(Ok(()), std::fs::create_dir_all)
+                .and_then(|()| std::fs::File::create(&path));
+            created
+                .and_then(|handle| handle.lock().map(|()| handle))
+                .map_err(|error| file::unusable(&path, &error))
+        };
+        Ok(Box::new(file::unblock(take).await.map_err(|error| error.message.clone())?))
+    }
+}

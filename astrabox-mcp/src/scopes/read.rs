@@ -1,0 +1,79 @@
+//! Reading one `mcp.json`. A bad entry doesn't hide the others.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use astrabox_core::reader::{At, Reader};
+use astrabox_core::{Author, Diagnostic, Diagnostics, Document, McpServer};
+
+use super::{BrokerOptions, Scope, ScopedServer};
+use crate::file;
+
+/// The two spellings of the map of servers.
+pub(super) const MAPS: [&str; 2] = ["mcpServers", "servers"];
+
+pub(super) fn servers(
+    path: &Path,
+    scope: Scope,
+    must_exist: bool,
+) -> Result<(Vec<ScopedServer>, Diagnostics), Diagnostic> {
+    let bytes = file::read(path).map_err(|error| file::unusable(path, &error))?;
+    if bytes.is_none() && must_exist {
+        return Err(file::unusable(path, &"there is no such file"));
+    }
+    let bytes = bytes.unwrap_or_default();
+    if astrabox_core::edit::Config::parse(astrabox_core::Format::Json, &bytes)
+        .is_ok_and(|config| config.is_blank())
+    {
+        return Ok(Default::default());
+    }
+    Document::json(bytes).named(path.to_string_lossy()).read(|reader, at| {
+        let Some(mut fields) = reader.fields(&at) else { return Vec::new() };
+        let mut names = BTreeSet::new();
+        let read = MAPS.map(|map| {
+            reader.each_entry::<_, Vec<_>>(fields.take(map), |reader, key, at| {
+                let (server, options) = reader.faultless(|reader| {
+                    Some((McpServer::read(reader, key, at, Author::Foreign)?, options(reader, at)))
+                })?;
+                if !names.insert(server.name.clone()) {
+                    reader.invalid(
+                        &at.pointer,
+                        format!("another server is also named `{}`", server.name),
+                        "rename one",
+                    );
+                    return None;
+                }
+                let (file, keys) = (path.to_owned(), [map.to_owned(), key.to_owned()]);
+                Some(ScopedServer {
+                    server,
+                    options,
+                    scope,
+                    file,
+                    gate: None,
+                    shadowed: false,
+                    vouched: scope == Scope::User,
+                    keys,
+                })
+            })
+        });
+        read.concat()
+    })
+}
+
+fn options(reader: &mut Reader, at: &At<'_>) -> BrokerOptions {
+    let pin = at.get("tools").and_then(|tools| tools.get("pin"));
+    BrokerOptions {
+        max_output_chars: at
+            .get("maxOutputChars")
+            .and_then(|at| reader.positive(&at))
+            .map(|count| count as usize),
+        trust_annotations: at
+            .get("trustAnnotations")
+            .and_then(|at| reader.boolean(&at))
+            .unwrap_or(false),
+        pin: reader
+            .each(pin, |reader, at| reader.text(at).map(str::to_owned))
+            .into_iter()
+            .collect(),
+    }
+}
