@@ -80,6 +80,24 @@ impl Context {
         Policy::new(&self.profile)
     }
 
+    /// The parts that decide what a home holds, or who may have it.
+    pub(crate) fn decisive(&self) -> serde_json::Value {
+        // Connectors and defaults count through the extensions that they give.
+        let Self {
+            profile,
+            caller,
+            workspace,
+            layout,
+            gateway,
+            lock,
+            program: _,
+            connectors: _,
+            defaults: _,
+            offline: _,
+        } = self;
+        serde_json::json!([profile, caller, workspace, layout, gateway, lock])
+    }
+
     pub(crate) fn workspace_name(&self) -> &str {
         self.workspace.as_deref().unwrap_or(&self.caller)
     }

@@ -55,6 +55,16 @@ impl Extensions {
         gathered
     }
 
+    /// Every definition, for a fingerprint.
+    pub(crate) fn decisive(&self) -> serde_json::Value {
+        let servers = self
+            .direct
+            .iter()
+            .chain(&self.behind_gateway)
+            .map(|each| (&each.name, each.origin.kind, each));
+        serde_json::json!([Vec::from_iter(servers), self.skills])
+    }
+
     /// Every server, those behind the gateway as nothing but their local address.
     pub(crate) fn as_programs_see_them(&self, context: &Context) -> Vec<McpServer> {
         let local = self.behind_gateway.iter().filter_map(|server| {

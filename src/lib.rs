@@ -38,7 +38,9 @@ mod fetch;
 mod hosts;
 mod outcome;
 mod pipeline;
+mod pool;
 mod secrets;
+mod store;
 
 pub use astrabox_core::*;
 pub use astrabox_egress as egress;
@@ -49,3 +51,5 @@ pub use builder::Builder;
 pub use context::Context;
 pub use outcome::{Checked, Prepared};
 pub use pipeline::AstraBox;
+pub use pool::{Claim, Pool, Sandboxes};
+pub use store::{AgentStore, Agents, Extension, MemoryAgentStore, Saved};

@@ -1,7 +1,7 @@
 //! What checking and preparing give.
 
 use astrabox_core::acp::{Capabilities, SessionServers};
-use astrabox_core::{Agent, Diagnostics, McpServer, Plan, Resolved};
+use astrabox_core::{Agent, Diagnostics, Digest, McpServer, Plan, Resolved};
 use astrabox_egress::Egress;
 use astrabox_skills::Lock;
 
@@ -14,6 +14,7 @@ pub struct Checked {
     pub(crate) behind_gateway: Vec<McpServer>,
     pub(crate) egress: Egress,
     pub(crate) warnings: Diagnostics,
+    pub(crate) inputs: Digest,
 }
 
 impl Checked {
@@ -30,6 +31,12 @@ impl Checked {
     /// The hosts that it needs. Those inside plugins are known only once it is prepared.
     pub fn egress(&self) -> &Egress {
         &self.egress
+    }
+
+    /// A digest of all that decides a home, short of what is fetched: the Agent, its context, the
+    /// catalog's entries, the secrets' rules and this release.
+    pub fn input_fingerprint(&self) -> Digest {
+        self.inputs
     }
 
     /// The servers to attach to the gateway for this Agent's sandbox.
@@ -72,6 +79,11 @@ impl Prepared {
     /// The servers, Skills and plugins that the plan was made from.
     pub fn resolved(&self) -> &Resolved {
         &self.checked.resolved
+    }
+
+    /// A digest of all that decides a home, what was fetched included.
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of_parts([self.inputs, self.plan.fingerprint()])
     }
 
     /// The commit of each source.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use astrabox_core::program::Registry;
-use astrabox_core::{Agent, Diagnostics, Document, Plan, Resolved, Vault};
+use astrabox_core::{Agent, Diagnostics, Digest, Document, Plan, Resolved, Vault};
 use astrabox_egress::Dialer;
 use astrabox_skills::{Access, Fetcher};
 use futures_util::future::join3;
+use serde_json::json;
 
 use crate::catalog::Catalog;
 use crate::extensions::Extensions;
@@ -49,6 +50,11 @@ impl AstraBox {
         context: &Context,
     ) -> Result<Checked, Diagnostics> {
         Ok(self.read(document, context, Depth::Check).await?.checked)
+    }
+
+    /// Like [`check`](Self::check), for an Agent that was saved.
+    pub async fn recheck(&self, agent: &Agent, context: &Context) -> Result<Checked, Diagnostics> {
+        Ok(self.run(agent.clone(), context, Depth::Check, Diagnostics::new()).await?.checked)
     }
 
     /// Checks an Agent again, since hosts, profiles and catalogs change, and fetches what it names.
@@ -128,12 +134,20 @@ impl AstraBox {
             [unplanned.unwrap_or_default(), denied, refused, unfetched].into_iter().flatten(),
         );
         let (Some(plan), false) = (plan, problems.has_errors()) else { return Err(problems) };
+        let inputs = Digest::of_value(&json!([
+            env!("CARGO_PKG_VERSION"),
+            agent,
+            context.decisive(),
+            extensions.decisive(),
+            plan.sandbox.injections
+        ]));
         let checked = Checked {
             agent,
             resolved,
             behind_gateway: extensions.behind_gateway,
             egress,
             warnings: problems,
+            inputs,
         };
         Ok(Prepared { checked, plan, lock })
     }

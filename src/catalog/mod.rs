@@ -1,5 +1,10 @@
 //! Catalogs: servers and Skills that a deployment defines once, and Agents select by id.
 
+mod builtin;
+#[cfg(feature = "litellm")]
+mod litellm;
+mod providers;
+
 use std::collections::BTreeMap;
 
 use astrabox_core::{
@@ -9,7 +14,11 @@ use astrabox_core::{
 use async_trait::async_trait;
 use serde::Serialize;
 
-use crate::Context;
+use crate::{AstraBox, Context};
+pub use builtin::{BuiltinCatalog, InUse};
+#[cfg(feature = "litellm")]
+pub use litellm::LiteLlmCatalog;
+pub use providers::{Providers, Settings};
 
 /// A source of entries that Agents select from.
 #[async_trait]
@@ -78,6 +87,10 @@ impl<T> Entry<T> {
     pub fn new(definition: T) -> Self {
         Self { definition, trusted: true, note: None, permission_levels: BTreeMap::new() }
     }
+
+    pub(crate) fn origin(&self) -> OriginKind {
+        if self.trusted { OriginKind::Catalog } else { OriginKind::Workspace }
+    }
 }
 
 impl Entry<McpServer> {
@@ -89,6 +102,39 @@ impl Entry<McpServer> {
             (None, None) => SignIn::None,
         }
     }
+}
+
+impl AstraBox {
+    /// The deployment's catalog, if it has one.
+    pub fn catalog(&self) -> Option<&dyn Catalog> {
+        self.catalog.as_deref()
+    }
+
+    /// What Agents may select in this context, for a picker.
+    pub async fn catalog_entries(&self, context: &Context) -> Result<Entries, Diagnostic> {
+        let (message, help) =
+            ("this deployment has no catalog", "write definitions in the Agent itself");
+        list(
+            self.catalog().ok_or_else(|| {
+                Diagnostic::error(Code::ExtensionCatalogDisabled, &Pointer::ROOT, message, help)
+            })?,
+            context,
+        )
+        .await
+    }
+}
+
+async fn list(catalog: &dyn Catalog, context: &Context) -> Result<Entries, Diagnostic> {
+    catalog.entries(context.workspace_name()).await.map_err(|error| {
+        let help = if error.retryable {
+            "try again later"
+        } else {
+            "have an administrator check the catalog's settings"
+        };
+        let (at, message) = (Pointer::ROOT.join("catalog"), format!("the catalog failed: {error}"));
+        Diagnostic::error(Code::ExtensionProviderUnavailable, &at, message, help)
+            .with_retry(error.retryable)
+    })
 }
 
 #[derive(Default)]
@@ -126,26 +172,14 @@ pub(crate) async fn select(
     let Some(catalog) = catalog.filter(|_| !selections.is_empty()) else {
         return Selected::default();
     };
-    let entries = catalog.entries(context.workspace_name()).await.map_err(|error| {
-        let help = if error.retryable {
-            "try again later"
-        } else {
-            "have an administrator check the catalog's settings"
-        };
-        Diagnostic::error(
-            Code::ExtensionProviderUnavailable,
-            &at,
-            format!("the catalog failed: {error}"),
-            help,
-        )
-        .with_retry(error.retryable)
-    });
-    let Some(entries) = problems.keep(entries) else { return Selected::default() };
+    let Some(entries) = problems.keep(list(catalog, context).await) else {
+        return Selected::default();
+    };
     let servers =
         pick(&entries.mcp_servers, &own.mcp_servers, &context.defaults.mcp_servers, problems).map(
-            |(entry, at)| {
-                let kind = if entry.trusted { OriginKind::Catalog } else { OriginKind::Workspace };
-                McpServer { origin: Origin::new(kind, at), ..entry.definition.clone() }
+            |(entry, at)| McpServer {
+                origin: Origin::new(entry.origin(), at),
+                ..entry.definition.clone()
             },
         );
     let skills = pick(&entries.skills, &own.skills, &context.defaults.skills, problems);

@@ -39,35 +39,46 @@ impl Request {
     }
 
     fn read(input: &mut impl BufRead) -> io::Result<Self> {
-        fn line(input: &mut impl BufRead) -> io::Result<String> {
-            let mut line = String::new();
-            match input.read_line(&mut line)? {
-                0 => Err(io::ErrorKind::UnexpectedEof.into()),
-                _ => Ok(line.trim_end().to_owned()),
-            }
-        }
-        let first = line(input)?;
+        let (first, headers) = read_head(input)?;
         let mut words = first.split(' ').map(str::to_owned);
         let mut request = Self {
             method: words.next().unwrap(),
             target: words.next().unwrap_or_default(),
-            ..Self::default()
+            headers,
+            body: Vec::new(),
         };
-        while let Some((name, value)) = line(input)?.split_once(':') {
-            request.headers.push((name.to_lowercase(), value.trim().to_owned()));
-        }
         let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
         input.take(length).read_to_end(&mut request.body)?;
         while request.header("transfer-encoding").is_some() {
-            let length = u64::from_str_radix(&line(input)?, 16).unwrap();
-            input.take(length).read_to_end(&mut request.body)?;
-            line(input)?;
-            if length == 0 {
-                break;
+            match read_chunk(input)? {
+                chunk if chunk.is_empty() => break,
+                chunk => request.body.extend(chunk),
             }
         }
         Ok(request)
     }
+}
+
+fn read_line(input: &mut impl BufRead) -> io::Result<String> {
+    let mut line = String::new();
+    match input.read_line(&mut line)? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(line.trim_end().to_owned()),
+    }
+}
+
+pub(crate) fn read_head(input: &mut impl BufRead) -> io::Result<(String, Vec<(String, String)>)> {
+    let (first, mut headers) = (read_line(input)?, Vec::new());
+    while let Some((name, value)) = read_line(input)?.split_once(':') {
+        headers.push((name.to_lowercase(), value.trim().to_owned()));
+    }
+    Ok((first, headers))
+}
+
+pub(crate) fn read_chunk(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut chunk = vec![0; usize::from_str_radix(&read_line(input)?, 16).unwrap()];
+    input.read_exact(&mut chunk)?;
+    read_line(input).map(|_| chunk)
 }
 
 impl Server {

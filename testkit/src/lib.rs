@@ -2,9 +2,11 @@
 //! panics on failure.
 #![forbid(unsafe_code)]
 
+pub mod client;
 pub mod git;
 pub mod http;
 pub mod mcp;
+pub mod oauth;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -64,4 +66,25 @@ pub fn prose(seed: u64, size: usize) -> Vec<u8> {
     }
     text.truncate(size);
     text
+}
+
+/// Waits for something to become true, and says whether it did in time.
+pub fn within(seconds: u64, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(seconds);
+    while !done() {
+        if std::time::Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    true
+}
+
+/// A child that is killed when this is dropped.
+pub struct Running(pub std::process::Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
 }

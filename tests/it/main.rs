@@ -1,12 +1,18 @@
 //! The library as an embedder uses it, against real git servers and real directories.
 #![cfg(test)]
 
+mod broker;
+mod catalogs;
 mod documents;
 mod egress;
 mod faults;
+mod gateway;
 mod home;
+mod oauth;
 mod plugins;
+mod pool;
 mod programs;
+mod scopes;
 mod secrets;
 mod sources;
 mod world;

@@ -119,3 +119,16 @@ impl World {
         testkit::write(self.home.join(path), content);
     }
 }
+
+/// A server as an Agent defines it.
+pub(crate) fn server(name: &str, definition: Value) -> astrabox::McpServer {
+    let agent = astrabox::Agent::parse(&Document::from_value(
+        &json!({ "program": "shell", "mcp_servers": { name: definition } }),
+    ));
+    agent.unwrap().mcp_servers.into_values().next().unwrap()
+}
+
+pub(crate) fn tool_call(tool: &str) -> String {
+    json!({ "jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": { "name": tool } })
+        .to_string()
+}

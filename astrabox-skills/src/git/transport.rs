@@ -96,7 +96,7 @@ impl Transport {
     async fn send(
         &mut self,
         command: Option<(Bytes, bool)>,
-    ) -> Result<impl BodyExt<Data = Bytes, Error: std::fmt::Display> + Unpin + use<>, Failure> {
+    ) -> Result<hyper::body::Incoming, Failure> {
         let mut pauses = [100, 400].map(Duration::from_millis).into_iter();
         let mut redirects = 0;
         loop {

@@ -1,8 +1,11 @@
 //! What is accepted, loads: the real programs and the real proxy are the judges.
 
+mod broker;
+mod gateway;
 mod launch;
 mod model;
 mod packages;
 mod process;
 mod programs;
 mod proxies;
+mod upstream;

@@ -3,7 +3,8 @@
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+
+use testkit::within;
 
 pub struct Process {
     child: Child,
@@ -54,25 +55,13 @@ impl Drop for Process {
     }
 }
 
-pub fn within(seconds: u64, mut done: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + Duration::from_secs(seconds);
-    while !done() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    true
-}
-
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// `@modelcontextprotocol/server-everything` over `http` or `sse`, and its URL.
-pub fn everything(transport: &str) -> (Process, String) {
+pub fn everything(transport: &str, port: u16) -> (Process, String) {
     let (mode, path) = if transport == "sse" { ("sse", "sse") } else { ("streamableHttp", "mcp") };
-    let port = free_port();
     let server = Process::serve(
         Command::new("mcp-server-everything").arg(mode).env("PORT", port.to_string()),
         port,

@@ -6,7 +6,7 @@ use testkit::http::Server;
 use testkit::mcp::{self, inspected};
 
 use crate::launch::{INSPECTOR, Sandbox};
-use crate::process::everything;
+use crate::process::{everything, free_port};
 
 /// Values that some program would expand, run or misread.
 const ODD: [&str; 15] = [
@@ -104,7 +104,7 @@ async fn loads_all_that_it_accepts_and_nothing_once_it_is_removed(program: &'sta
     for (transport, name) in declaration.transports.iter().zip(["viastdio", "viahttp", "viasse"]) {
         servers[name] = json!({ "command": "mcp-server-everything" });
         if name != "viastdio" {
-            let (process, url) = everything(transport.as_str());
+            let (process, url) = everything(transport.as_str(), free_port());
             running.push(process);
             servers[name] = json!({ "type": transport, "url": url });
         }

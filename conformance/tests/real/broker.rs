@@ -1,0 +1,99 @@
+//! The broker against the reference servers.
+
+use std::time::Duration;
+
+use astrabox::mcp::Credential;
+use astrabox::mcp::broker::{Broker, BrokerServer, CallError, Settings};
+use astrabox::{Agent, Document};
+use serde_json::{Value, json};
+
+use crate::launch::Sandbox;
+use crate::process::{everything, free_port};
+
+async fn start(servers: Value) -> Broker {
+    let agent =
+        Agent::parse(&Document::from_value(&json!({ "program": "shell", "mcp_servers": servers })))
+            .unwrap();
+    let policy = Sandbox::new("shell").context.policy();
+    let entry = |server| BrokerServer {
+        server,
+        options: Default::default(),
+        policy: policy.clone(),
+        credential: Credential::None,
+    };
+    let broker = Broker::start(
+        agent.mcp_servers.into_values().map(entry),
+        Settings::default().variables(std::env::vars()),
+    );
+    broker.settled().await;
+    broker
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_each_transport_a_server_that_is_killed_in_a_call_fails_it_and_serves_the_next() {
+    for transport in ["stdio", "http", "sse"] {
+        let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut remote = (transport != "stdio").then(|| everything(transport, port));
+        let local = json!({ "command": "sh", "args": ["-c", "echo $$ > pid; exec mcp-server-everything"], "cwd": directory.path() });
+        let broker = start(json!({ "all": remote.as_ref().map_or(local, |(_, url)| json!({ "type": transport, "url": url })) })).await;
+        let echo = async || {
+            broker.call_named("all__echo", json!({ "message": "hi" })).await.unwrap()["content"][0]
+                ["text"]
+                .clone()
+        };
+        assert_eq!(echo().await, "Echo: hi");
+        assert_eq!(broker.select("add up the sum of two numbers")[0].name, "all__get-sum");
+
+        let kill = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if remote.take().is_none() {
+                assert!(
+                    std::process::Command::new("sh")
+                        .args(["-c", "kill -9 $(cat pid)"])
+                        .current_dir(&directory)
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+            }
+        };
+        let (outcome, ()) = tokio::join!(
+            broker.call(
+                "all",
+                "trigger-long-running-operation",
+                json!({ "duration": 50, "steps": 50 })
+            ),
+            kill
+        );
+        assert!(matches!(outcome, Err(CallError::Unavailable(_))), "{transport}: {outcome:?}");
+        let _again = (transport != "stdio").then(|| everything(transport, port));
+        assert_eq!(echo().await, "Echo: hi", "{transport}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_file_server_and_a_stateless_one_work_side_by_side() {
+    let directory = tempfile::tempdir().unwrap();
+    let files = json!({ "command": "mcp-server-filesystem", "args": [directory.path()], "tools": { "exclude": ["move_file"] } });
+    let broker =
+        start(json!({ "files": files, "new": { "url": crate::upstream::start(true).await } }))
+            .await;
+    let path = directory.path().join("note");
+    broker
+        .call_named("files__write_file", json!({ "path": path, "content": "hello" }))
+        .await
+        .unwrap();
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "hello");
+    assert!(matches!(
+        broker.call_named("files__move_file", json!({})).await,
+        Err(CallError::UnknownTool(_))
+    ));
+    assert!(
+        broker
+            .call_named("new__test_simple_text", json!({}))
+            .await
+            .unwrap()
+            .to_string()
+            .contains("simple text")
+    );
+}

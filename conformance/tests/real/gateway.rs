@@ -1,0 +1,130 @@
+//! The gateway and the sign-in, judged by MCP's official suite and by real programs.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use astrabox::Document;
+use astrabox::egress::Dialer;
+use astrabox::mcp::Credential;
+use astrabox::mcp::gateway::{Gateway, Listener};
+use serde_json::{Value, json};
+use testkit::http::{Server, respond};
+
+use crate::launch::Sandbox;
+use crate::process::{Process, everything, free_port};
+
+/// Puts an Agent's servers behind a new gateway, and returns that with its URL.
+async fn serve(sandbox: &mut Sandbox, agent: &Value) -> (Listener, String) {
+    let served = Gateway::new(Dialer::default()).sandbox("test", sandbox.context.policy());
+    let listener = served.listen("127.0.0.1:0".parse().unwrap()).await.unwrap();
+    let url = format!("http://{}", listener.address().unwrap());
+    sandbox.context = sandbox.context.clone().gateway(url.parse().unwrap());
+    for server in sandbox
+        .astrabox
+        .check(&Document::from_value(agent), &sandbox.context)
+        .await
+        .unwrap()
+        .gateway_servers()
+    {
+        served.attach(server, Credential::Token("canary-token".into())).await.unwrap();
+    }
+    (listener, url)
+}
+
+/// The suite's checks that pass, as `scenario/check`, and the scenarios in which none fails.
+fn passing(url: &str) -> (BTreeSet<String>, BTreeSet<String>) {
+    let results = tempfile::tempdir().unwrap();
+    let mut suite = Process::start(
+        Command::new("conformance")
+            .args(["server", "--suite", "all", "--timeout", "5000", "--url", url, "-o"])
+            .arg(results.path()),
+    );
+    suite.succeeds();
+    let (mut checks, mut scenarios) = (BTreeSet::new(), BTreeSet::new());
+    for (path, text) in
+        testkit::snapshot(&results).into_iter().filter(|(path, _)| path.ends_with("checks.json"))
+    {
+        // A result's directory is `server-<scenario>-<date>T<time>`.
+        let scenario = path.rsplit_once('T').unwrap().0.rsplitn(4, '-').last().unwrap().to_owned();
+        let all: Vec<Value> = serde_json::from_str(&text).unwrap();
+        checks.extend(
+            all.iter()
+                .filter(|check| check["status"] == "SUCCESS")
+                .map(|check| format!("{scenario}/{}", check["id"])),
+        );
+        scenarios.extend(all.iter().all(|check| check["status"] != "FAILURE").then_some(scenario));
+    }
+    assert!(scenarios.len() >= 8, "{}", suite.output());
+    (checks, scenarios)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_server_scenario_that_an_upstream_passes_alone_it_passes_through_the_gateway() {
+    let (_process, with_sessions) = everything("http", free_port());
+    for upstream in [with_sessions, crate::upstream::start(false).await] {
+        let agent = json!({ "mcp_servers": { "s": { "url": upstream, "tools": { "exclude": ["wipe"] } } } });
+        let (_listener, gateway) = serve(&mut Sandbox::new("shell"), &agent).await;
+        let (alone, through) = (passing(&upstream), passing(&format!("{gateway}/s/mcp")));
+        println!(
+            "{} scenarios and {} checks alone; {} and {} through the gateway",
+            alone.1.len(),
+            alone.0.len(),
+            through.1.len(),
+            through.0.len()
+        );
+        let lost =
+            Vec::from_iter(alone.1.difference(&through.1).chain(alone.0.difference(&through.0)));
+        assert!(lost.is_empty(), "{lost:#?}");
+    }
+}
+
+#[test]
+fn every_client_authorization_scenario_but_the_extensions_passes() {
+    let mut list = Process::start(Command::new("conformance").args(["list", "--client"]));
+    assert!(list.succeeds());
+    let listing = list.output();
+    let lines =
+        listing.lines().filter(|line| line.contains(" auth/") && !line.contains("[extension]"));
+    let scenarios: Vec<&str> = lines.filter_map(|line| line.split_whitespace().nth(1)).collect();
+    assert!(scenarios.len() >= 27, "{listing}");
+    let failures = scenarios.iter().filter_map(|scenario| {
+        let mut run = Process::start(Command::new("conformance").args([
+            "client",
+            "--scenario",
+            scenario,
+            "--command",
+            env!("CARGO_BIN_EXE_oauth-client"),
+        ]));
+        let bad =
+            |line: &&str| ["FAILURE", "WARNING", "Error"].iter().any(|word| line.contains(word));
+        (!run.succeeds())
+            .then(|| format!("{scenario}: {:#?}", Vec::from_iter(run.output().lines().filter(bad))))
+    });
+    assert_eq!(failures.collect::<Vec<_>>().join("\n"), "");
+}
+
+async fn calls_a_protected_server_from_a_home_that_holds_no_token(program: &'static str) {
+    let upstream = Server::start(|request, reply| match request.header("authorization") {
+        Some("Bearer canary-token") => testkit::mcp::handle(request, reply),
+        _ => respond(reply, 401, &[], ""),
+    });
+    let (mut sandbox, agent) = (
+        Sandbox::new(program),
+        json!({ "mcp_servers": { "guarded": { "url": upstream.url("/mcp"), "tools": { "include": ["nap"] } } } }),
+    );
+    let _gateway = serve(&mut sandbox, &agent).await;
+    sandbox.prepare(&agent).await;
+    let seen = sandbox.run(vec![("guarded", "nap", json!({}))]);
+    assert!(seen.results[0].contains("slept well") && !seen.offers("guarded", "wipe"));
+    assert!(testkit::snapshot(&sandbox.home).values().all(|text| !text.contains("canary-token")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn claude_code_calls_a_protected_server_from_a_home_that_holds_no_token() {
+    calls_a_protected_server_from_a_home_that_holds_no_token("claude-code").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn codex_calls_a_protected_server_from_a_home_that_holds_no_token() {
+    calls_a_protected_server_from_a_home_that_holds_no_token("codex").await;
+}

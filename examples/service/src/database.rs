@@ -1,0 +1,70 @@
+//! The Agent store, in SQLite.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use astrabox::AgentStore;
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension};
+
+pub(crate) struct Database(Arc<Mutex<Connection>>);
+
+impl Database {
+    pub(crate) fn open(path: &Path) -> Result<Self, Box<dyn std::error::Error>> {
+        let connection = Connection::open(path)?;
+        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => connection.execute_batch(
+                "PRAGMA journal_mode = WAL;
+                 BEGIN;
+                 CREATE TABLE agents (id TEXT PRIMARY KEY, version INTEGER NOT NULL, record TEXT NOT NULL) STRICT;
+                 PRAGMA user_version = 1;
+                 COMMIT;",
+            )?,
+            1 => {}
+            _ => return Err(format!("{} is from a newer release", path.display()).into()),
+        }
+        Ok(Self(Arc::new(Mutex::new(connection))))
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let connection = self.0.clone();
+        let done = tokio::task::spawn_blocking(move || {
+            query(&connection.lock().unwrap_or_else(PoisonError::into_inner))
+        })
+        .await;
+        done.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+    }
+}
+
+#[async_trait]
+impl AgentStore for Database {
+    async fn get(&self, id: &str) -> Result<Option<(u64, String)>, String> {
+        let (id, sql) = (id.to_owned(), "SELECT version, record FROM agents WHERE id = ?1");
+        self.run(move |db| {
+            db.query_row(sql, [id], |row| Ok((row.get::<_, i64>(0)?.cast_unsigned(), row.get(1)?)))
+                .optional()
+        })
+        .await
+    }
+
+    async fn put(&self, id: &str, version: u64, text: &str) -> Result<bool, String> {
+        let sql = match version {
+            1 => "INSERT OR IGNORE INTO agents VALUES (?1, ?2, ?3)",
+            _ => "UPDATE agents SET version = ?2, record = ?3 WHERE id = ?1 AND version = ?2 - 1",
+        };
+        let values = (id.to_owned(), version.cast_signed(), text.to_owned());
+        self.run(move |db| Ok(db.execute(sql, values)? == 1)).await
+    }
+
+    async fn ids(&self) -> Result<Vec<String>, String> {
+        self.run(|db| {
+            db.prepare("SELECT id FROM agents ORDER BY id")?
+                .query_map([], |row| row.get(0))?
+                .collect()
+        })
+        .await
+    }
+}

@@ -1,0 +1,189 @@
+//! The service over HTTP, as a process that is killed and started again.
+#![cfg(test)]
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use testkit::Running;
+use testkit::client::{Response, first_line, send};
+use testkit::git::{GitServer, Options};
+
+struct Service {
+    url: String,
+    _process: Running,
+}
+
+fn command(data: &Path, provider: &str) -> Command {
+    testkit::write(
+        data.join("profile.json"),
+        r#"{"networking": {"allowed_hosts": ["127.0.0.1"]}}"#,
+    );
+    testkit::write(
+        data.join("catalog.json"),
+        r#"{"mcp_servers": {"wiki": {"server": {"url": "https://wiki.corp.example/"}}}}"#,
+    );
+    let mut command = Command::new(env!("CARGO_BIN_EXE_astrabox-service"));
+    command
+        .current_dir(data)
+        .env_clear()
+        .stdout(Stdio::piped())
+        .stderr(std::fs::File::create(data.join("log")).unwrap());
+    command.envs([
+        ("ASTRABOX_PORT", "0"),
+        ("ASTRABOX_TOKEN", "token"),
+        ("ASTRABOX_DATA", "."),
+        ("ASTRABOX_PROFILE", "profile.json"),
+    ]);
+    command.envs([
+        ("ASTRABOX_EXTENSION_PROVIDER", provider),
+        ("ASTRABOX_CATALOG_FILE", "catalog.json"),
+    ]);
+    command
+}
+
+impl Service {
+    fn start(data: &Path, provider: &str) -> Self {
+        let mut process = Running(command(data, provider).spawn().unwrap());
+        Self { url: first_line(&mut process.0).replace("Listening on ", ""), _process: process }
+    }
+
+    fn call(&self, method: &str, path: &str) -> Response {
+        send(method, &format!("{}{path}", self.url), &["Authorization: Bearer token"], "")
+    }
+
+    fn save(&self, version: Option<u64>, agent: &Value) -> Response {
+        let condition =
+            version.map_or("Accept: */*".to_owned(), |version| format!("If-Match: \"{version}\""));
+        send(
+            "PUT",
+            &format!("{}/agents/a", self.url),
+            &["Authorization: Bearer token", &condition],
+            agent.to_string(),
+        )
+    }
+
+    fn claim(&self) -> String {
+        String::from_utf8_lossy(&self.call("POST", "/agents/a/claim").bytes()).into_owned()
+    }
+}
+
+fn racing<T: Send>(work: impl Fn() -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        Vec::from_iter((0..8).map(|_| scope.spawn(&work)))
+            .into_iter()
+            .map(|each| each.join().unwrap())
+            .collect()
+    })
+}
+
+#[test]
+fn of_racing_saves_one_wins_and_racing_claims_all_get_its_home() {
+    let (data, git) = (tempfile::tempdir().unwrap(), GitServer::start(Options::default()));
+    let (service, repo) = (Service::start(data.path(), "none"), git.repository("r.git"));
+    repo.commit("main", &[("SKILL.md", testkit::skill("first"))]);
+    let agent = json!({ "program": "codex", "skills": [repo.url] });
+    for (based_on, won) in [(None, 201), (Some(1), 200)] {
+        let mut statuses = racing(|| service.save(based_on, &agent).status);
+        statuses.sort_unstable();
+        assert_eq!(statuses, [won, 409, 409, 409, 409, 409, 409, 409]);
+    }
+    assert_eq!(service.call("GET", "/agents/a").header("etag"), Some("\"2\""));
+    let homes = racing(|| service.claim());
+    assert!(
+        homes[0].contains(".agents/skills/first/SKILL.md")
+            && homes.iter().all(|home| *home == homes[0])
+    );
+
+    let moved = repo.commit("main", &[("SKILL.md", testkit::skill("second"))]);
+    assert!(service.claim().contains("skills/first"));
+    assert!(service.call("POST", "/agents/a/reprepare").text().contains(&moved));
+    assert!(racing(|| service.claim()).iter().all(|home| home.contains("skills/second")));
+    assert_eq!(service.call("GET", "/agents/a/egress").json()["egress"][0]["host"], "127.0.0.1");
+
+    service.save(Some(2), &json!({ "program": "codex" }));
+    assert!(!service.claim().contains("skills/"));
+}
+
+#[test]
+fn every_error_is_a_problem_document() {
+    let data = tempfile::tempdir().unwrap();
+    let service = Service::start(data.path(), "none");
+    for (response, status, code) in [
+        (
+            send("GET", &format!("{}/agents/a", service.url), &["Authorization: Bearer wrong"], ""),
+            401,
+            Value::Null,
+        ),
+        (service.call("GET", "/elsewhere"), 404, Value::Null),
+        (service.call("POST", "/agents/a/claim"), 404, json!("NOT_FOUND")),
+        (service.call("GET", "/catalog"), 409, json!("EXTENSION_CATALOG_DISABLED")),
+        (
+            service.save(None, &json!({ "program": "codex", "skils": [] })),
+            400,
+            json!("INVALID_REQUEST"),
+        ),
+        (
+            service
+                .save(None, &json!({ "program": "codex", "skills": ["https://10.0.0.1/r.git"] })),
+            403,
+            json!("AGENT_EGRESS_HOST_REFUSED"),
+        ),
+    ] {
+        assert_eq!(
+            (response.status, response.header("content-type")),
+            (status, Some("application/problem+json"))
+        );
+        let problem = response.json();
+        assert_eq!(
+            (&problem["status"], &problem["diagnostics"][0]["code"]),
+            (&json!(status), &code)
+        );
+    }
+    assert!(!command(data.path(), "unheard-of").status().unwrap().success());
+}
+
+#[test]
+fn agents_survive_a_restart_and_one_whose_catalog_is_gone_is_listed_and_does_not_run() {
+    let data = tempfile::tempdir().unwrap();
+    let home = {
+        let service = Service::start(data.path(), "builtin");
+        assert_eq!(
+            service
+                .save(None, &json!({ "program": "pi", "catalog": { "mcp_servers": ["wiki"] } }))
+                .status,
+            201
+        );
+        service.claim()
+    };
+    assert!(
+        home.contains("wiki.corp.example")
+            && Service::start(data.path(), "builtin").claim() == home
+    );
+
+    let service = Service::start(data.path(), "none");
+    assert!(std::fs::read_to_string(data.path().join("log")).unwrap().contains("\"a\" can't run"));
+    assert_eq!(
+        service.call("POST", "/agents/a/claim").json()["code"],
+        "EXTENSION_CATALOG_DISABLED"
+    );
+    assert_eq!(
+        service.call("GET", "/agents/a").json()["extensions"][0]["definition"]["url"],
+        "https://wiki.corp.example/"
+    );
+    assert_eq!(service.save(Some(1), &json!({ "program": "pi" })).status, 200);
+}
+
+#[test]
+fn a_database_of_format_1_is_understood() {
+    let data = tempfile::tempdir().unwrap();
+    let rows = r#"CREATE TABLE agents (id TEXT PRIMARY KEY, version INTEGER NOT NULL, record TEXT NOT NULL) STRICT; PRAGMA user_version = 1;
+        INSERT INTO agents VALUES ('a', 3, '{"format":1,"agent":{"program":"pi","catalog":{"provider":"builtin","mcp_servers":["wiki"]}},
+        "selected":[{"kind":"mcp_servers","name":"wiki","origin":"catalog","definition":{"type":"http","url":"https://wiki.corp.example/"},"available":true}]}');"#;
+    rusqlite::Connection::open(data.path().join("agents.db")).unwrap().execute_batch(rows).unwrap();
+    let saved = Service::start(data.path(), "builtin").call("GET", "/agents/a").json();
+    assert_eq!(
+        (&saved["version"], &saved["extensions"][0]["available"]),
+        (&json!(3), &json!(true))
+    );
+}

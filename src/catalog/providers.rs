@@ -1,0 +1,84 @@
+//! Catalog providers by name, for a deployment to choose one with a setting.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use astrabox_core::{Code, Diagnostic, Diagnostics, Document, Pointer, suggest};
+
+use super::{BuiltinCatalog, Catalog};
+
+/// Looks up one of the deployment's settings, as in its environment.
+pub type Settings<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+type Factory = dyn Fn(Settings<'_>) -> Result<Arc<dyn Catalog>, Diagnostics> + Send + Sync;
+
+/// The providers that a deployment may choose from.
+///
+/// | name | catalog | settings |
+/// | --- | --- | --- |
+/// | `none` | none | |
+/// | `builtin` | [`BuiltinCatalog`] | `ASTRABOX_CATALOG_FILE`, optional |
+/// | `litellm`, or empty | `LiteLlmCatalog`, with the feature `litellm` | `LITELLM_URL`, `LITELLM_API_KEY`; `LITELLM_SECRET`, optional |
+pub struct Providers(BTreeMap<String, Box<Factory>>);
+
+impl Default for Providers {
+    fn default() -> Self {
+        let providers = Self(BTreeMap::new()).register("builtin", |settings| {
+            let Some(path) = settings("ASTRABOX_CATALOG_FILE") else {
+                return Ok(Arc::new(BuiltinCatalog::default()));
+            };
+            let document = Document::from_file(&path).map_err(|error| {
+                misconfigured(
+                    format!("{path} can't be read: {error}"),
+                    "check `ASTRABOX_CATALOG_FILE`",
+                )
+            })?;
+            Ok(Arc::new(BuiltinCatalog::parse(&document)?))
+        });
+        #[cfg(feature = "litellm")]
+        let providers = providers.register("litellm", |settings| {
+            Ok(Arc::new(super::LiteLlmCatalog::from_settings(settings)?))
+        });
+        providers
+    }
+}
+
+impl Providers {
+    /// Adds a provider, in place of any of that name.
+    pub fn register(
+        mut self,
+        name: &str,
+        factory: impl Fn(Settings<'_>) -> Result<Arc<dyn Catalog>, Diagnostics> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.insert(name.to_owned(), Box::new(factory));
+        self
+    }
+
+    /// The catalog of that name, for [`Builder::catalog`](crate::Builder::catalog). Call it at
+    /// start-up, so that a name that isn't known stops the start.
+    pub fn open(
+        &self,
+        name: &str,
+        settings: Settings<'_>,
+    ) -> Result<Option<Arc<dyn Catalog>>, Diagnostics> {
+        let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or("litellm");
+        match self.0.get(name) {
+            _ if name == "none" => Ok(None),
+            Some(factory) => factory(settings).map(Some),
+            None if name == "litellm" => Err(misconfigured(
+                "the provider `litellm` isn't built in",
+                "turn on the feature `litellm`, or choose `builtin` or `none`",
+            )
+            .into()),
+            None => Err(misconfigured(
+                format!("there is no catalog provider `{name}`"),
+                suggest(name, self.0.keys().map(String::as_str).chain(["none"])),
+            )
+            .into()),
+        }
+    }
+}
+
+pub(super) fn misconfigured(message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
+    Diagnostic::error(Code::InvalidRequest, &Pointer::ROOT, message, help)
+}

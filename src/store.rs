@@ -1,0 +1,272 @@
+//! Saved Agents, with versions.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use astrabox_core::{
+    Agent, Code, Diagnostic, Diagnostics, Document, Listed, OriginKind, Pointer, SkillEntry,
+};
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::catalog::{Entries, Entry};
+use crate::{AstraBox, Checked, Context};
+
+/// Keeps records of text, each with a version. An error's text is shown.
+#[async_trait]
+pub trait AgentStore: Send + Sync {
+    /// A record's version and text.
+    async fn get(&self, id: &str) -> Result<Option<(u64, String)>, String>;
+
+    /// Stores `text` as `version`, if the stored version is one less; an absent record's is 0.
+    /// Says whether it did. The comparison and the write must be one atomic step.
+    async fn put(&self, id: &str, version: u64, text: &str) -> Result<bool, String>;
+
+    /// Every record's id.
+    async fn ids(&self) -> Result<Vec<String>, String>;
+}
+
+/// Keeps records until the process ends.
+#[derive(Debug, Default)]
+pub struct MemoryAgentStore(Mutex<BTreeMap<String, (u64, String)>>);
+
+#[async_trait]
+impl AgentStore for MemoryAgentStore {
+    async fn get(&self, id: &str) -> Result<Option<(u64, String)>, String> {
+        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).get(id).cloned())
+    }
+
+    async fn put(&self, id: &str, version: u64, text: &str) -> Result<bool, String> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let follows = all.get(id).map_or(0, |(stored, _)| *stored) + 1 == version;
+        all.extend(follows.then(|| (id.to_owned(), (version, text.to_owned()))));
+        Ok(follows)
+    }
+
+    async fn ids(&self) -> Result<Vec<String>, String> {
+        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect())
+    }
+}
+
+/// The rules around an [`AgentStore`]: only a checked Agent is saved, and never over a newer one.
+#[derive(Clone)]
+pub struct Agents {
+    astrabox: AstraBox,
+    store: Arc<dyn AgentStore>,
+}
+
+/// An Agent as it was saved.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Saved {
+    /// Counts from 1.
+    pub version: u64,
+    /// The Agent.
+    pub agent: Agent,
+    /// What its selection stood for when it was saved. It is what remains to be seen of that once
+    /// the catalog is gone.
+    pub selected: Vec<Extension>,
+}
+
+/// One server, Skill, package or connector of an Agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extension {
+    /// The Agent's key for its kind, such as `mcp_servers`.
+    pub kind: String,
+    /// Its name, its source, or its id in the catalog.
+    pub name: String,
+    /// Who defined it.
+    pub origin: OriginKind,
+    /// Its definition, as in a document.
+    pub definition: Value,
+    /// False for a selected entry that the catalog no longer gives.
+    pub available: bool,
+}
+
+/// A record's text.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    agent: Value,
+    selected: Vec<Extension>,
+}
+
+impl Agents {
+    /// The Agents in a store.
+    pub fn new(astrabox: AstraBox, store: Arc<dyn AgentStore>) -> Self {
+        Self { astrabox, store }
+    }
+
+    /// Checks a document and saves it. `based_on` is the version that its author started from, or
+    /// `None` for a new Agent. Returns the new version.
+    pub async fn save(
+        &self,
+        id: &str,
+        based_on: Option<u64>,
+        document: &Document,
+        context: &Context,
+    ) -> Result<(u64, Checked), Diagnostics> {
+        let mut checked = self.astrabox.check(document, context).await?;
+        let selection = &mut checked.agent.catalog;
+        // So that the same ids in another catalog are never taken for these.
+        selection.provider = self
+            .astrabox
+            .catalog()
+            .filter(|_| !selection.is_empty())
+            .map(|catalog| catalog.name().to_owned());
+        let selected = selected(&checked.agent, &self.entries(&checked.agent, context).await);
+        let (text, version) = (
+            json!(Record { format: 1, agent: json!(checked.agent), selected }).to_string(),
+            based_on.unwrap_or(0).saturating_add(1),
+        );
+        if self.store.put(id, version, &text).await.map_err(unavailable)? {
+            return Ok((version, checked));
+        }
+        let message = based_on.map_or_else(
+            || format!("the Agent `{id}` exists already"),
+            |old| format!("version {old} is not the latest of the Agent `{id}`"),
+        );
+        Err(Diagnostic::error(
+            Code::AgentVersionConflict,
+            &Pointer::ROOT,
+            message,
+            "load it, make your change again, and save with its version",
+        )
+        .into())
+    }
+
+    /// The latest version of an Agent.
+    pub async fn load(&self, id: &str) -> Result<Saved, Diagnostics> {
+        let absent = || {
+            Diagnostic::error(
+                Code::NotFound,
+                &Pointer::ROOT,
+                format!("there is no Agent `{id}`"),
+                "check its id",
+            )
+        };
+        let (version, text) = self.store.get(id).await.map_err(unavailable)?.ok_or_else(absent)?;
+        let record = serde_json::from_str::<Record>(&text).ok().filter(|record| record.format == 1);
+        let record = record.ok_or_else(|| {
+            unavailable(format!("the record of `{id}` is damaged, or from a newer AstraBox"))
+                .with_retry(false)
+        })?;
+        Ok(Saved {
+            version,
+            agent: Agent::parse(&Document::from_value(&record.agent))?,
+            selected: record.selected,
+        })
+    }
+
+    /// An Agent's own extensions, and then those that it selects as the catalog has them now. One
+    /// that the catalog no longer gives is shown as it was saved.
+    pub async fn inspect(&self, saved: &Saved, context: &Context) -> Vec<Extension> {
+        let agent = &saved.agent;
+        let own = |kind: &str, name: String, definition| Extension {
+            kind: kind.to_owned(),
+            name,
+            origin: OriginKind::Own,
+            definition,
+            available: true,
+        };
+        let skill_name = |skill: &SkillEntry| {
+            skill
+                .name()
+                .map(ToString::to_string)
+                .or(skill.source().map(ToString::to_string))
+                .unwrap_or_default()
+        };
+        let servers = agent
+            .mcp_servers
+            .iter()
+            .map(|(name, server)| own("mcp_servers", name.to_string(), json!(server)));
+        let skills =
+            agent.skills.iter().map(|skill| own("skills", skill_name(&skill.value), json!(skill)));
+        let packages = agent
+            .packages
+            .iter()
+            .map(|package| own("packages", package.value.url.to_string(), json!(package)));
+        let connectors = agent.connectors.iter().map(|Listed { value: name, .. }| {
+            let url = context.connectors.get(name);
+            Extension {
+                origin: OriginKind::Connector,
+                available: url.is_some(),
+                ..own("connectors", name.to_string(), json!(url))
+            }
+        });
+        let now = selected(agent, &self.entries(agent, context).await);
+        let chosen = saved.selected.iter().map(|old| {
+            let new = now
+                .iter()
+                .find(|new| new.available && (&new.kind, &new.name) == (&old.kind, &old.name));
+            new.cloned().unwrap_or_else(|| Extension { available: false, ..old.clone() })
+        });
+        servers.chain(skills).chain(packages).chain(connectors).chain(chosen).collect()
+    }
+
+    /// The Agents that can't run since they select from a catalog that this deployment doesn't
+    /// have. Call it at start-up, and log them.
+    pub async fn audit(&self) -> Result<Vec<(String, Saved)>, Diagnostics> {
+        let (mut stranded, provider) =
+            (Vec::new(), self.astrabox.catalog().map(|catalog| catalog.name()));
+        for id in self.store.ids().await.map_err(unavailable)? {
+            // One that can't be loaded says so whenever it is used.
+            let Ok(saved) = self.load(&id).await else { continue };
+            let selection = &saved.agent.catalog;
+            stranded.extend(
+                (!selection.is_empty() && selection.provider.as_deref() != provider)
+                    .then_some((id, saved)),
+            );
+        }
+        Ok(stranded)
+    }
+
+    async fn entries(&self, agent: &Agent, context: &Context) -> Entries {
+        match self
+            .astrabox
+            .catalog()
+            .filter(|catalog| agent.catalog.provider.as_deref() == Some(catalog.name()))
+        {
+            Some(catalog) => catalog.entries(context.workspace_name()).await.unwrap_or_default(),
+            None => Entries::default(),
+        }
+    }
+}
+
+fn selected(agent: &Agent, entries: &Entries) -> Vec<Extension> {
+    fn of<'a, T: Serialize>(
+        kind: &'a str,
+        ids: &'a [Listed<String>],
+        entries: &'a BTreeMap<String, Entry<T>>,
+    ) -> impl Iterator<Item = Extension> {
+        ids.iter().map(move |Listed { value: id, .. }| {
+            let entry = entries.get(id);
+            let (origin, definition) = (
+                entry.map_or(OriginKind::Catalog, Entry::origin),
+                json!(entry.map(|entry| &entry.definition)),
+            );
+            Extension {
+                kind: kind.to_owned(),
+                name: id.clone(),
+                origin,
+                definition,
+                available: entry.is_some(),
+            }
+        })
+    }
+    of("mcp_servers", &agent.catalog.mcp_servers, &entries.mcp_servers)
+        .chain(of("skills", &agent.catalog.skills, &entries.skills))
+        .collect()
+}
+
+fn unavailable(why: String) -> Diagnostic {
+    Diagnostic::error(
+        Code::BackendUnavailable,
+        &Pointer::ROOT,
+        format!("the Agent store failed: {why}"),
+        "try again later",
+    )
+    .with_retry(true)
+}

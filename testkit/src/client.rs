@@ -1,0 +1,75 @@
+//! An HTTP/1.1 client for loopback that sends exactly what it is given.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use crate::http::{read_chunk, read_head};
+
+pub struct Response {
+    pub status: u16,
+    /// With their names in lower case.
+    pub headers: Vec<(String, String)>,
+    stream: BufReader<TcpStream>,
+}
+
+/// Sends a request, and returns once the head of its response has come.
+pub fn send(method: &str, url: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Response {
+    let (authority, target) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let mut stream = TcpStream::connect(authority).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let host = if headers.iter().any(|line| line.starts_with("Host:")) {
+        String::new()
+    } else {
+        format!("Host: {authority}\r\n")
+    };
+    let lines: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
+    let head = format!(
+        "{method} /{target} HTTP/1.1\r\n{host}{lines}Content-Length: {}\r\n\r\n",
+        body.as_ref().len()
+    );
+    // A server may refuse a request before it has read it all.
+    drop(stream.write_all(&[head.as_bytes(), body.as_ref()].concat()));
+    let mut stream = BufReader::new(stream);
+    let (first, headers) = read_head(&mut stream).unwrap();
+    Response { status: first[9..12].parse().unwrap(), headers, stream }
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(each, _)| each == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The next piece of a body that comes in chunks; empty at its end.
+    pub fn chunk(&mut self) -> io::Result<String> {
+        read_chunk(&mut self.stream).map(|chunk| String::from_utf8_lossy(&chunk).into_owned())
+    }
+
+    pub fn bytes(mut self) -> Vec<u8> {
+        let mut body = Vec::new();
+        match self.header("content-length").map(|length| length.parse().unwrap()) {
+            Some(length) => drop(self.stream.take(length).read_to_end(&mut body)),
+            None => body.extend(
+                std::iter::repeat_with(|| read_chunk(&mut self.stream).unwrap())
+                    .take_while(|chunk| !chunk.is_empty())
+                    .flatten(),
+            ),
+        }
+        body
+    }
+
+    pub fn text(self) -> String {
+        String::from_utf8(self.bytes()).unwrap()
+    }
+
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_slice(&self.bytes()).unwrap()
+    }
+}
+
+/// The first line that a child prints, such as the address that it listens on.
+pub fn first_line(child: &mut std::process::Child) -> String {
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    line.trim_end().to_owned()
+}

@@ -1,0 +1,147 @@
+//! Prewarming, and archives.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use astrabox::{Agent, Document, Owner, Pool, Prepared, Sandboxes};
+use serde_json::json;
+use testkit::git::{GitServer, Options};
+use testkit::skill;
+
+use crate::world::{World, listing, with_skills};
+
+/// A sandbox is a number and its Skills' names.
+#[derive(Clone, Default)]
+struct Counted {
+    made: Arc<AtomicUsize>,
+    destroyed: Arc<Mutex<BTreeSet<usize>>>,
+    broken: Arc<AtomicBool>,
+}
+
+#[async_trait::async_trait]
+impl Sandboxes for Counted {
+    type Sandbox = (usize, String);
+
+    async fn create(&self, prepared: &Arc<Prepared>) -> Result<(usize, String), String> {
+        tokio::task::yield_now().await;
+        let names =
+            Vec::from_iter(prepared.resolved().skills.iter().map(|skill| skill.name.as_str()))
+                .join(" ");
+        if self.broken.load(SeqCst) {
+            Err("no capacity".into())
+        } else {
+            Ok((self.made.fetch_add(1, SeqCst), names))
+        }
+    }
+
+    async fn destroy(&self, (number, _): (usize, String)) {
+        self.destroyed.lock().unwrap().insert(number);
+    }
+}
+
+fn inline(name: &str) -> Agent {
+    Agent::parse(&Document::from_value(&with_skills([
+        json!({ "name": name, "description": "d", "instructions": "i" }),
+    ])))
+    .unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_claims_each_get_a_sandbox_of_their_own_and_of_their_agent() {
+    let (world, sandboxes) = (World::new(), Counted::default());
+    let pool = Pool::new(world.astrabox.clone(), sandboxes.clone(), 3);
+    let claims = (0..200).map(|index| {
+        let (pool, context, name) =
+            (pool.clone(), world.context.clone(), if index % 7 == 0 { "new" } else { "old" });
+        tokio::spawn(async move {
+            (name, pool.claim("a", &inline(name), &context).await.unwrap().sandbox)
+        })
+    });
+    let mut handed = BTreeSet::new();
+    for (wanted, (number, names)) in futures_util::future::try_join_all(claims).await.unwrap() {
+        assert!(handed.insert(number) && names == wanted);
+    }
+    pool.remove("a").await;
+    assert!(testkit::within(20, || handed.len() + sandboxes.destroyed.lock().unwrap().len()
+        == sandboxes.made.load(SeqCst)));
+    assert!(handed.is_disjoint(&sandboxes.destroyed.lock().unwrap()));
+}
+
+#[tokio::test]
+async fn a_ready_sandbox_is_not_handed_out_under_another_profile() {
+    let (world, agent) = (World::new(), inline("a"));
+    let pool = Pool::new(world.astrabox.clone(), Counted::default(), 2);
+    pool.warm("a", &agent, &world.context).await.unwrap();
+    assert!(pool.claim("a", &agent, &world.context).await.unwrap().warm);
+    assert!(!pool.claim("a", &agent, &listing(&[])).await.unwrap().warm);
+}
+
+#[tokio::test]
+async fn reprepare_moves_branches_and_not_pins_and_keeps_what_was_there_if_it_fails() {
+    let (git, world, sandboxes) =
+        (GitServer::start(Options::default()), World::new(), Counted::default());
+    let (repo, pool) =
+        (git.repository("r.git"), Pool::new(world.astrabox.clone(), sandboxes.clone(), 2));
+    let commit = |version: &str| {
+        repo.commit(
+            "main",
+            &["branch", "pinned"]
+                .map(|name| (format!("{name}/SKILL.md"), skill(&format!("{name}-{version}")))),
+        )
+    };
+    let sources =
+        [format!("{}@main#branch", repo.url), format!("{}@{}#pinned", repo.url, commit("1"))];
+    let (agent, context) =
+        (Agent::parse(&Document::from_value(&with_skills(sources))).unwrap(), &world.context);
+    pool.warm("a", &agent, context).await.unwrap();
+    pool.reprepare("a", &agent, context).await.unwrap();
+    assert_eq!(sandboxes.made.load(SeqCst), 2);
+
+    commit("2");
+    sandboxes.broken.store(true, SeqCst);
+    pool.reprepare("a", &agent, context).await.unwrap_err();
+    let claimed = pool.claim("a", &agent, context).await.unwrap().sandbox;
+    assert_eq!(claimed.1, "branch-1 pinned-1");
+
+    sandboxes.broken.store(false, SeqCst);
+    pool.reprepare("a", &agent, context).await.unwrap();
+    assert_eq!(
+        (pool.ready("a"), pool.claim("a", &agent, context).await.unwrap().sandbox.1.as_str()),
+        (2, "branch-2 pinned-1")
+    );
+    assert!(!sandboxes.destroyed.lock().unwrap().contains(&claimed.0));
+}
+
+#[tokio::test]
+async fn an_archive_has_the_same_bytes_for_the_same_inputs_with_its_owner_and_ledger() {
+    let mut archives = Vec::new();
+    for world in [World::new(), World::new()] {
+        let (prepared, path) = (
+            world.astrabox.prepare(&inline("a"), &world.context).await.unwrap(),
+            world.root.path().join("home.tar"),
+        );
+        prepared
+            .plan()
+            .write_tar(
+                std::fs::File::create(&path).unwrap(),
+                &"home/agent".parse().unwrap(),
+                Owner { uid: 1234, gid: 56 },
+            )
+            .unwrap();
+        let listing = std::process::Command::new("tar")
+            .args(["--numeric-owner", "-tvf"])
+            .arg(&path)
+            .output()
+            .unwrap()
+            .stdout;
+        let listing = String::from_utf8(listing).unwrap();
+        assert!(
+            listing.contains("home/agent/.astrabox/ledger.json")
+                && listing.lines().all(|line| line.contains("1234") && line.contains("home/agent")),
+            "{listing}"
+        );
+        archives.push(std::fs::read(path).unwrap());
+    }
+    assert!(archives[0] == archives[1]);
+}
