@@ -47,7 +47,7 @@ pub enum Revision {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommitId(String);
 
-/// A name that `git check-ref-format` would accept.
+/// A name that `git check-ref-format` would accept, and that has no `#`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RefName(String);
 
@@ -64,7 +64,10 @@ impl Source {
             Revision::Commit(id) => format!("@{id}"),
             Revision::Named(name) => format!("@{name}"),
             Revision::Browsed(rest) => {
-                format!("/-/tree/{}", rest.0.replace('%', "%25").replace('#', "%23"))
+                format!(
+                    "/-/tree/{}",
+                    rest.0.replace('%', "%25").replace('#', "%23").replace('?', "%3F")
+                )
             }
         };
         let path = if self.path.is_root() { String::new() } else { format!("#{}", self.path) };
@@ -267,7 +270,7 @@ impl FromStr for RefName {
         let valid = text.len() <= 255
             && text.split('/').all(step)
             && !text
-                .contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\".contains(c))
+                .contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\#".contains(c))
             && !["..", "@{"].iter().any(|banned| text.contains(banned))
             && !text.ends_with('.');
         valid.then(|| Self(text.to_owned())).ok_or_else(|| {

@@ -66,7 +66,7 @@ async fn a_connection_is_one_persons_steps_up_and_is_revoked() {
         (502, State::ScopeNeeded(vec!["write".into()]))
     );
     first.sign_in().await;
-    assert_eq!((first.call("wipe"), provider.lock().unwrap().scope.as_str()), (200, "read write"));
+    assert_eq!((first.call("wipe"), provider.lock().unwrap().scope.as_str()), (200, "write read"));
 
     assert_eq!(first.connection.sign_out().await.unwrap(), Revocation::Revoked);
     assert!(

@@ -20,6 +20,7 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
 };
 use sse_stream::{Sse, SseStream};
+use tokio_util::sync::CancellationToken;
 
 use crate::lock;
 use crate::upstream::{Upstream, UpstreamError, is_event_stream};
@@ -36,11 +37,17 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) struct Http {
     upstream: Arc<Upstream>,
     failure: Arc<std::sync::Mutex<Option<UpstreamError>>>,
+    /// Cancelled when a call can't be resumed, which rmcp would go on trying to do.
+    pub lost: CancellationToken,
 }
 
 impl Http {
     pub(super) fn new(upstream: Upstream) -> Self {
-        Self { upstream: Arc::new(upstream), failure: Arc::default() }
+        Self {
+            upstream: Arc::new(upstream),
+            failure: Arc::default(),
+            lost: CancellationToken::new(),
+        }
     }
 
     pub(super) fn failure(&self) -> Option<UpstreamError> {
@@ -168,7 +175,13 @@ impl StreamableHttpClient for Http {
             "last-event-id",
             last_event.as_deref(),
         );
-        match self.send(Method::GET, None, headers, None).await.map_err(Error::Client)? {
+        let sent = self.send(Method::GET, None, headers, None).await;
+        if last_event.is_some()
+            && !sent.as_ref().is_ok_and(|response| response.status().is_success())
+        {
+            self.lost.cancel();
+        }
+        match sent.map_err(Error::Client)? {
             response if response.status().is_success() && is_event_stream(response.headers()) => {
                 Ok(events(response.into_body()))
             }

@@ -114,8 +114,8 @@ impl Link {
         let listener = Listener::default();
         let connect = async {
             let (service, child, http) = self.connect(&listener).await?;
-            let session =
-                Session { peer: service.peer().clone(), http, ended: CancellationToken::new() };
+            let ended = http.as_ref().map(|http| http.lost.clone()).unwrap_or_default();
+            let session = Session { peer: service.peer().clone(), http, ended };
             self.list(&session).await?;
             Ok::<_, Health>((service, child, session))
         };
