@@ -53,3 +53,14 @@ pub use outcome::{Checked, Prepared};
 pub use pipeline::AstraBox;
 pub use pool::{Claim, Pool, Sandboxes};
 pub use store::{AgentStore, Agents, Extension, MemoryAgentStore, Saved};
+
+/// The examples of the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/broker.md")]
+#[doc = include_str!("../docs/egress.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/operating.md")]
+#[doc = include_str!("../docs/programs.md")]
+#[doc = include_str!("../docs/secrets-and-gateway.md")]
+struct Manual;

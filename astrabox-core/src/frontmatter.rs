@@ -183,10 +183,20 @@ impl<'a> Frontmatter<'a> {
         &self.repairs
     }
 
-    /// The whole file.
+    /// The whole file. If the fields' own lines don't stand together, as when one held an anchor
+    /// that another needs, each is written anew.
     pub fn to_text(&self) -> String {
-        let fields: String = self.fields.iter().map(|field| field.source.as_str()).collect();
-        format!("---{0}{fields}---{0}{1}", self.newline, self.body)
+        let mut head: String = self.fields.iter().map(|field| field.source.as_str()).collect();
+        let meant: Value =
+            self.fields.iter().map(|field| (field.key.clone(), field.value.clone())).collect();
+        if Format::Yaml.parse(&head).ok().flatten().map(|root| root.to_value()) != Some(meant) {
+            head = self
+                .fields
+                .iter()
+                .map(|field| self.field(&field.key, field.value.clone()).source)
+                .collect();
+        }
+        format!("---{0}{head}---{0}{1}", self.newline, self.body)
     }
 }
 

@@ -136,7 +136,8 @@ fn git_credential(reader: &mut Reader, at: &At<'_>) -> Option<GitCredential> {
 }
 
 fn hidden(reader: &mut Reader, at: &At<'_>) -> Option<SecretString> {
-    let text = reader.scalar(at)?;
+    // A paste or a YAML block brings white space that no credential has.
+    let text = reader.scalar(at)?.trim();
     if text.is_empty() {
         reader.invalid(&at.pointer, "the credential is empty", "fill it in, or remove the entry");
     }

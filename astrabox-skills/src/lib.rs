@@ -44,7 +44,7 @@ pub use plugin::read_plugins;
 pub use skill::read_skills;
 
 #[cfg(fuzzing)]
-pub use git::fuzz_reply;
+pub use {git::fuzz_reply, plugin::fuzz_manifests};
 
 /// Runs work that blocks on the runtime's threads for that.
 async fn unblock<T: Send + 'static>(

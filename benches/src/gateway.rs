@@ -85,7 +85,7 @@ pub fn run(bench: &Bench, table: &mut Table) {
         "upstream tools {{ server 127.0.0.1:{}; keepalive 32; keepalive_requests 100000000; }}",
         upstream.1
     );
-    let proxying = "proxy_pass http://tools; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 64k; proxy_set_header Connection ''; proxy_set_header X-Key key;";
+    let proxying = "proxy_pass http://tools; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_set_header Connection ''; proxy_set_header X-Key key;";
     let peer = nginx(&directory, &pool, &format!("location / {{ {proxying} }}"));
     let server = |name| json!({ "url": format!("http://127.0.0.1:{}/{name}/mcp", upstream.1), "headers": { "X-Key": "key" }, "tools": { "exclude": ["wipe"] } });
     let desk = bench.desk(&json!({ "program": "shell", "mcp_servers": { "small": server("small"), "large": server("large") } }));

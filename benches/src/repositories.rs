@@ -33,7 +33,10 @@ impl Repository {
             .expect(name);
         let path = server.root().join(format!("{name}.git"));
         crate::measure::run(
-            Command::new("git").args(["clone", "-q", "--bare"]).arg(source).arg(&path),
+            Command::new("git")
+                .args(["clone", "-q", "--bare", "--single-branch"])
+                .arg(source)
+                .arg(&path),
         );
         Self::read(name, Repo { path, url: String::new() })
     }

@@ -8,6 +8,7 @@ mod egress;
 mod faults;
 mod gateway;
 mod home;
+mod manual;
 mod oauth;
 mod plugins;
 mod pool;

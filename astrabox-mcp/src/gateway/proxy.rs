@@ -21,6 +21,8 @@ use super::filter::{self, Message};
 use super::sandbox::{Attached, Sandbox, State};
 use crate::upstream::{UpstreamError, is_event_stream};
 
+const LOGGED_OF_A_BATCH: usize = 64;
+
 /// The gateway's own answer: a status, and a JSON-RPC error.
 struct Refusal(StatusCode, i32, String);
 
@@ -85,18 +87,20 @@ impl Sandbox {
             answer = self.forward(call, body.clone(), permit) => answer,
             () = attached.ended.cancelled() => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "the server was cleared")),
         };
-        let method =
-            first.and_then(|first| first.method.as_deref()).unwrap_or(head.method.as_str());
-        tracing::info!(
-            sandbox = self.0.id,
-            server = attached.route.server.name.as_str(),
-            method = clipped(method),
-            tool = first.filter(|first| first.is("tools/call")).and_then(|first| first.name.as_deref()).map(clipped),
-            status = answer.as_ref().map_or_else(|refusal| refusal.0, Response::status).as_u16(),
-            refused = answer.is_err(),
-            elapsed = ?started.elapsed(),
-            "call",
-        );
+        let status = answer.as_ref().map_or_else(|refusal| refusal.0, Response::status);
+        let rest = messages.iter().flatten().take(LOGGED_OF_A_BATCH).skip(1).map(Some);
+        for message in std::iter::once(first).chain(rest) {
+            tracing::info!(
+                sandbox = self.0.id,
+                server = attached.route.server.name.as_str(),
+                method = clipped(message.and_then(|each| each.method.as_deref()).unwrap_or(head.method.as_str())),
+                tool = message.filter(|each| each.is("tools/call")).and_then(|each| each.name.as_deref()).map(clipped),
+                status = status.as_u16(),
+                refused = answer.is_err() && !status.is_server_error(),
+                elapsed = ?started.elapsed(),
+                "call",
+            );
+        }
         answer.unwrap_or_else(|refusal| refusal.into_response(first.and_then(|first| first.id)))
     }
 

@@ -85,6 +85,13 @@ impl Scopes {
         Ok(path)
     }
 
+    /// Whether a scope's file has an entry with this key, valid or not.
+    pub fn has(&self, scope: Scope, key: &str) -> bool {
+        let bytes = self.file(scope).ok().and_then(|path| file::read(&path).ok().flatten());
+        let config = bytes.as_deref().and_then(|bytes| Config::parse(Format::Json, bytes).ok());
+        config.is_some_and(|config| matches!(holder(&config, key), Ok(Some(_))))
+    }
+
     /// Removes the entry with this key, valid or not, and returns the file; `None` if it has none.
     pub fn remove(&self, scope: Scope, key: &str) -> Result<Option<PathBuf>, Diagnostic> {
         let path = self.file(scope)?;

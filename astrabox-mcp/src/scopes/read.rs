@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use astrabox_core::reader::{At, Reader};
-use astrabox_core::{Author, Diagnostic, Diagnostics, Document, McpServer};
+use astrabox_core::{Author, Code, Diagnostic, Diagnostics, Document, McpServer};
+use serde_json::json;
 
 use super::{BrokerOptions, Scope, ScopedServer};
 use crate::file;
@@ -60,7 +61,40 @@ pub(super) fn servers(
     })
 }
 
+/// Other keys are ignored, but not in silence if they are meant to hold something back.
+fn unheeded(reader: &mut Reader, at: &At<'_>) {
+    let filter = at.get("tools").filter(At::is_object);
+    reader.each_entry::<(), ()>(filter, |reader, key, at| {
+        const KEYS: [&str; 3] = ["include", "exclude", "pin"];
+        if !KEYS.contains(&key) && !at.is_object() {
+            let message = format!("`tools` has no key `{key}`");
+            reader.invalid(&at.pointer, message, astrabox_core::suggest(key, KEYS));
+        }
+        None
+    });
+    for (theirs, ours) in [
+        ("enabled", "disabled"),
+        ("includeTools", "tools.include"),
+        ("excludeTools", "tools.exclude"),
+        ("disabledTools", "tools.exclude"),
+        ("envFile", "env"),
+    ] {
+        if let Some(at) = at.get(theirs)
+            && ![json!(true), json!([])].contains(&reader.value(&at))
+        {
+            let message = format!("`{theirs}` is another program's key, and has no effect here");
+            reader.report(Diagnostic::warning(
+                Code::InvalidRequest,
+                &at.pointer,
+                message,
+                format!("use `{ours}`"),
+            ));
+        }
+    }
+}
+
 fn options(reader: &mut Reader, at: &At<'_>) -> BrokerOptions {
+    unheeded(reader, at);
     let pin = at.get("tools").and_then(|tools| tools.get("pin"));
     BrokerOptions {
         max_output_chars: at

@@ -349,3 +349,32 @@ impl Conversion {
         Ok(())
     }
 }
+
+/// Converts a plugin whose manifest, servers, marketplace and command are these bytes, cut at NULs.
+#[cfg(fuzzing)]
+pub fn fuzz_manifests(bytes: &[u8]) -> Result<Vec<Plugin>, astrabox_core::Invalid> {
+    let (flavor, kind) = (
+        bytes.first().map_or(0, |byte| usize::from(*byte)),
+        [PackageKind::ClaudePlugin, PackageKind::CodexPlugin][bytes.len() % 2],
+    );
+    let paths = [
+        Flavor::ALL[flavor % 4].path(),
+        ".mcp.json",
+        ".claude-plugin/marketplace.json",
+        "commands/a.md",
+        "skills/a/SKILL.md",
+    ];
+    let parts = paths.into_iter().zip(bytes.get(1..).unwrap_or_default().split(|byte| *byte == 0));
+    let files = parts
+        .filter_map(|(path, content)| Some((path.parse().ok()?, File::new(content))))
+        .collect();
+    let request = crate::Request {
+        source: "./p".parse()?,
+        want: crate::Want::Plugins(kind),
+        origin: Pointer::ROOT,
+        trusted: false,
+    };
+    let fetched =
+        Fetched { request, files, roots: vec![RelPath::ROOT], pin: None, hops: Vec::new() };
+    Ok(read_plugins(&fetched, kind, &mut Diagnostics::new()))
+}

@@ -118,19 +118,37 @@ fn squid_passes_what_we_allow_and_blocks_the_rest() {
     }
 }
 
+/// `module` has the published schema of the manifest's kind.
+fn validate(module: &str, manifest: &serde_json::Value) -> Result<(), String> {
+    let script = "const manifest = JSON.parse(process.argv[2]);\n\
+                  new (await import(process.argv[1]))[manifest.kind](manifest).validate();";
+    let tools = format!("{}/npm", std::env::var("ASTRABOX_TOOLS").unwrap());
+    let mut node = Process::start(
+        Command::new("node")
+            .args(["--input-type=module", "-e", script, module, &manifest.to_string()])
+            .current_dir(tools),
+    );
+    node.succeeds().then_some(()).ok_or_else(|| node.output())
+}
+
+const CILIUM: &str = "@kubernetes-models/cilium/cilium.io/v2";
+
+#[test]
+fn the_kubernetes_example_is_valid_under_the_published_schemas() {
+    let read = |name| {
+        let path = format!("{}/../examples/kubernetes/{name}", env!("CARGO_MANIFEST_DIR"));
+        Document::from_file(path).unwrap().to_value().unwrap()
+    };
+    validate(CILIUM, &read("policy.json")).unwrap();
+    let mut pod = read("pod.yaml");
+    validate("kubernetes-models/v1", &pod).unwrap();
+    pod["spec"]["containers"][0]["securityContext"]["runAsUser"] = json!("agent");
+    assert!(validate("kubernetes-models/v1", &pod).is_err());
+}
+
 #[test]
 fn the_cilium_export_is_valid_under_ciliums_schema() {
-    let valid = |manifest: &serde_json::Value| {
-        let script = "import { CiliumNetworkPolicy } from '@kubernetes-models/cilium/cilium.io/v2';\n\
-                      new CiliumNetworkPolicy(JSON.parse(process.argv[1])).validate();";
-        let tools = format!("{}/npm", std::env::var("ASTRABOX_TOOLS").unwrap());
-        let mut node = Process::start(
-            Command::new("node")
-                .args(["--input-type=module", "-e", script, &manifest.to_string()])
-                .current_dir(tools),
-        );
-        node.succeeds().then_some(()).ok_or_else(|| node.output())
-    };
+    let valid = |manifest: &serde_json::Value| validate(CILIUM, manifest);
     let added = [
         ("mcp.example.com", 443, false),
         ("93.184.215.14", 8443, false),

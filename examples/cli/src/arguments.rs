@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -137,7 +138,7 @@ pub(crate) struct FetchOptions {
 pub(crate) struct CacheDirectory {
     /// The cache's directory [default: ~/.cache/astrabox]
     #[arg(long, value_name = "DIR", env = "ASTRABOX_CACHE", global = true)]
-    cache: Option<PathBuf>,
+    cache: Option<OsString>,
 }
 
 #[derive(Args)]
@@ -197,7 +198,8 @@ impl CacheDirectory {
         let usual = base
             .or_else(|| Some(std::env::home_dir()?.join(".cache")))
             .map(|base| base.join("astrabox"));
-        let directory = self.cache.clone().or(usual);
+        let directory =
+            self.cache.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from).or(usual);
         directory
             .map(Cache::new)
             .ok_or_else(|| crate::invalid("there is no place for the cache", "give `--cache DIR`"))

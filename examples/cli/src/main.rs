@@ -74,7 +74,7 @@ async fn run(command: Command, output: &mut Output) -> Result<(), Diagnostics> {
             };
             let usage = usage.map_err(|error| failed("use the cache", &error))?;
             output.text(format!(
-                "{} entries, {:.1} MiB\n",
+                "Entries: {}, {:.1} MiB\n",
                 usage.entries,
                 usage.bytes as f64 / f64::from(1 << 20)
             ));

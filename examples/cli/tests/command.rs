@@ -307,7 +307,13 @@ fn servers_are_added_approved_switched_called_and_removed() {
     );
 
     desk.json("mcp approve web --project");
-    desk.json("mcp disable web wipe");
+    for tool in ["wipe", "web__wipe", "mcp__web__wipe"] {
+        desk.json(&format!("mcp enable web {tool}"));
+        assert_eq!(desk.json("mcp call web__wipe")["ok"], true);
+        desk.json(&format!("mcp disable web {tool}"));
+        assert_eq!(desk.json("mcp call web__wipe")["ok"], false);
+    }
+    assert_eq!(desk.run("mcp disable web web__a_b_0123456789ab").0, 1);
     assert_eq!(desk.run("mcp call web__nap {}"), (0, "slept well\n".to_owned()));
     assert_eq!(
         [
@@ -321,6 +327,47 @@ fn servers_are_added_approved_switched_called_and_removed() {
         [desk.run("mcp remove web").0, desk.run("mcp remove web").0, desk.run("mcp add x").0],
         [0, 1, 2]
     );
+}
+
+#[test]
+fn remove_does_not_guess_which_file_is_meant() {
+    let desk = Desk::new();
+    desk.json("mcp add db -- serve");
+    let faulty = json!({ "command": "x", "timeoutMs": "soon" });
+    desk.write(".astrabox/mcp.json", json!({ "mcpServers": { "db": faulty, "bad": faulty } }));
+    let lines = [
+        "remove db",
+        "remove db --abox profile.yaml",
+        "remove bad",
+        "remove db --project",
+        "list --config none.json",
+    ];
+    assert_eq!(lines.map(|line| desk.run(&format!("mcp {line}")).0), [1, 1, 0, 0, 1]);
+    let list = desk.json("mcp list");
+    assert_eq!((&list["servers"][0]["scope"], &list["diagnostics"]), (&json!("user"), &json!([])));
+}
+
+#[test]
+fn a_list_shows_no_credential_and_no_switch_is_lost_in_silence() {
+    let desk = Desk::new();
+    let servers = json!({
+        "a": { "command": "serve", "args": ["--token", "CANARY", "--api-key=CANARY", "--port", "1"], "enabled": false },
+        "b": { "url": "https://mcp.example.com/s/CANARY/mcp" },
+        "c": { "command": "serve", "tools": { "exlude": ["wipe"] } },
+    });
+    desk.write("user/.astrabox/mcp.json", json!({ "mcpServers": servers }));
+    desk.write(".astrabox/mcp.json", json!({ "mcpServers": { "d": { "command": "serve" } } }));
+    let (_, text) = desk.run("mcp list");
+    assert!(
+        text.contains("serve --token ... --api-key=... --port 1") && !text.contains("CANARY"),
+        "{text}"
+    );
+    assert!(text.contains("`exclude`") && text.contains("use `disabled`"), "{text}");
+    for (value, waits) in [("1", false), ("disabled", true), ("", true)] {
+        let output =
+            desk.command("mcp list").env("ASTRABOX_MCP_ALLOW_PROJECT", value).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap().contains("pending approval"), waits);
+    }
 }
 
 #[test]
@@ -396,7 +443,63 @@ fn a_static_token_comes_from_a_named_variable() {
             .success()
     );
     assert_eq!(
-        (desk.run("mcp call s__nap").0, desk.json("mcp logout s")["revocation"].clone()),
+        (desk.run("mcp call s__nap").0, desk.json("mcp remove s")["revocation"].clone()),
         (0, json!("unsupported"))
     );
+    desk.write("agent.json", json!({ "mcp_servers": { "s": { "url": upstream.url("/mcp") } } }));
+    assert!(
+        desk.run("mcp login s --agent agent.json --token-env PATH")
+            .1
+            .contains(r#"add `"oauth": {}`"#)
+    );
+}
+
+#[test]
+fn the_kubernetes_examples_commands_work_and_its_policy_is_the_export() {
+    let (desk, git) = (Desk::new(), GitServer::start(Options::default()));
+    let (repo, upstream) =
+        (git.repository("r"), testkit::http::Server::start(testkit::mcp::handle));
+    let locked = repo.commit("main", &[("skills/pdf/SKILL.md", skill("pdf"))]);
+    repo.commit("main", &[("README", "the Skill is gone")]);
+    let read = |name: &str| {
+        std::fs::read_to_string(format!("{}/../kubernetes/{name}", env!("CARGO_MANIFEST_DIR")))
+            .unwrap()
+    };
+    desk.write("profile.yaml", read("config/profile.yaml"));
+    desk.write("agent.yaml", "program: claude-code");
+    let export =
+        desk.json("egress agent.yaml --profile profile.yaml --format cilium --name sandbox-42");
+    assert_eq!(export["export"], serde_json::from_str::<Value>(&read("policy.json")).unwrap());
+
+    for name in ["agent.yaml", "profile.yaml", "agent.lock"] {
+        let text = read(&format!("config/{name}"))
+            .replace("https://github.com/anthropics/skills", &repo.url)
+            .replace("9d2f1ae187231d8199c64b5b762e1bdf2244733d", &locked)
+            .replace("https://mcp.example.com/mcp", &upstream.url("/mcp"))
+            .replace("mcp.example.com", "127.0.0.1");
+        desk.write(&format!("etc/agent/{name}"), text);
+    }
+    desk.write(
+        "etc/vault/vault.json",
+        json!({ "secrets": { "tickets": { "value": "pasted\n", "hosts": ["127.0.0.1"] } } }),
+    );
+    let pod = astrabox::Document::yaml(read("pod.yaml")).to_value().unwrap();
+    let line = |index: usize| {
+        let words = pod["spec"]["initContainers"][index]["command"].as_array().unwrap();
+        let words = Vec::from_iter(words[1..].iter().filter_map(Value::as_str));
+        words
+            .join(" ")
+            .replace("=/", "=")
+            .replace(" /", " ")
+            .replace("listen=127.0.0.1:7000", "listen=127.0.0.1:0")
+    };
+    assert_eq!(desk.json(&line(1))["diagnostics"], json!([]));
+    assert!(visible(desk.0.path().join("home/agent")).contains_key(".claude/skills/pdf/SKILL.md"));
+    let mut gateway = Running(desk.command(&line(2)).spawn().unwrap());
+    let url = first_line(&mut gateway.0).replace("Listening on ", "") + "/tickets/mcp";
+    assert_eq!(
+        send("POST", &url, &[], r#"{"jsonrpc": "2.0", "id": 1, "method": "ping"}"#).status,
+        200
+    );
+    assert_eq!(upstream.take_requests()[0].header("authorization"), Some("Bearer pasted"));
 }

@@ -6,6 +6,7 @@
 //! | `ASTRABOX_TOKEN` | the bearer token | a new one, printed |
 //! | `ASTRABOX_DATA` | the directory for the database and the cache | `astrabox-data` |
 //! | `ASTRABOX_PROFILE`, `ASTRABOX_VAULT` | their files | none |
+//! | `ASTRABOX_GATEWAY` | where sandboxes reach a gateway that you run, which servers with `oauth` need | none |
 //! | `ASTRABOX_EXTENSION_PROVIDER` | the catalog; empty means `litellm` | `none` |
 
 mod database;
@@ -47,6 +48,7 @@ async fn serve() -> Result<(), Box<dyn Error>> {
         .map(StaticVault::parse)
         .transpose()?
         .unwrap_or_default();
+    let gateway = setting("ASTRABOX_GATEWAY").map(|url| url.parse()).transpose()?;
     let data =
         PathBuf::from(setting("ASTRABOX_DATA").unwrap_or_else(|| "astrabox-data".to_owned()));
     std::fs::create_dir_all(&data)?;
@@ -79,7 +81,7 @@ async fn serve() -> Result<(), Box<dyn Error>> {
         astrabox,
         agents,
         pool,
-        context: Context::new(profile),
+        context: gateway.into_iter().fold(Context::new(profile), Context::gateway),
         token: Digest::of(token),
     };
     let listener = axum::serve::ListenerExt::tap_io(listener, |socket| {

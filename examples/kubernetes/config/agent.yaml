@@ -1,0 +1,10 @@
+program: claude-code
+mcp_servers:
+  tickets:
+    url: https://mcp.example.com/mcp
+    headers:
+      Authorization: Bearer {{secret:tickets}}
+    tools:
+      exclude: [delete_all]
+skills:
+  - https://github.com/anthropics/skills@main#skills/pdf
