@@ -18,11 +18,6 @@ pub struct Checked {
 }
 
 impl Checked {
-    /// The Agent.
-    pub fn into_agent(self) -> Agent {
-        self.agent
-    }
-
     /// What doesn't stop the Agent, but its author should know.
     pub fn warnings(&self) -> &Diagnostics {
         &self.warnings

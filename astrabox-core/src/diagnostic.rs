@@ -160,7 +160,7 @@ impl Diagnostic {
     }
 
     /// Gives the place in a text.
-    pub fn with_location(mut self, location: Location) -> Self {
+    pub(crate) fn with_location(mut self, location: Location) -> Self {
         self.0.location = Some(location);
         self
     }

@@ -247,13 +247,13 @@ impl<'a> Fields<'a> {
     }
 
     /// Like [`take`](Self::take), for a key that is never suggested.
-    pub fn take_unlisted(&mut self, key: &str) -> Option<At<'a>> {
+    pub(crate) fn take_unlisted(&mut self, key: &str) -> Option<At<'a>> {
         let index = self.left.iter().position(|(each, _)| *each == key)?;
         Some(self.left.remove(index).1).filter(|at| !matches!(at.node.kind, Kind::Null))
     }
 
     /// The value of a key or of one of its other spellings. Two of them are an error.
-    pub fn take_any(
+    pub(crate) fn take_any(
         &mut self,
         reader: &mut Reader,
         key: &'static str,

@@ -79,27 +79,38 @@ impl FromStr for Source {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = text.trim();
-        let (location, path) = text.split_once('#').unwrap_or((text, ""));
-        refuse_other_forms(location)?;
-        let path_start = location.find("://").map_or(0, |at| {
-            location[at + 3..].find('/').map_or(location.len(), |slash| at + 3 + slash)
-        });
-        // `/@team/` is a part of a path, as npm scopes and some hosts spell them.
-        let marks = location.match_indices('@').map(|(at, _)| at);
-        let mark = marks
-            .filter(|at| *at > path_start)
-            .find(|at| !location[..*at].ends_with('/') || !location[*at..].contains('/'));
-        let (repository, revision, path) = match (mark, browser_address(location, path_start)) {
-            (_, Some((repository, rest))) if mark.is_none_or(|at| at > repository.len()) => {
-                let (revision, path) = browsed(rest)?;
-                (repository, revision, path)
-            }
-            (Some(at), _) => (&location[..at], location[at + 1..].parse()?, path.parse()?),
-            (None, _) => (location, Revision::Default, path.parse()?),
-        };
-        Ok(Self { repository: repository.parse()?, revision, path: without_skill_file(path) })
+        let source = read(text)?;
+        // Locks and saved Agents hold the normal form, which must mean the same.
+        let normal = source.to_string();
+        if normal != text && read(&normal).as_ref() != Ok(&source) {
+            let help = "put a directory whose name has `@` after the `#`, as in `./skills#@team`";
+            return Err(Invalid::new("the source can be read in two ways", help));
+        }
+        Ok(source)
     }
+}
+
+fn read(text: &str) -> Result<Source, Invalid> {
+    let text = text.trim();
+    let (location, path) = text.split_once('#').unwrap_or((text, ""));
+    refuse_other_forms(location)?;
+    let path_start = location.find("://").map_or(0, |at| {
+        location[at + 3..].find('/').map_or(location.len(), |slash| at + 3 + slash)
+    });
+    // `/@team/` is a part of a path, as npm scopes and some hosts spell them.
+    let marks = location.match_indices('@').map(|(at, _)| at);
+    let mark = marks
+        .filter(|at| *at > path_start)
+        .find(|at| !location[..*at].ends_with('/') || !location[*at..].contains('/'));
+    let (repository, revision, path) = match (mark, browser_address(location, path_start)) {
+        (_, Some((repository, rest))) if mark.is_none_or(|at| at > repository.len()) => {
+            let (revision, path) = browsed(rest)?;
+            (repository, revision, path)
+        }
+        (Some(at), _) => (&location[..at], location[at + 1..].parse()?, path.parse()?),
+        (None, _) => (location, Revision::Default, path.parse()?),
+    };
+    Ok(Source { repository: repository.parse()?, revision, path: without_skill_file(path) })
 }
 
 fn without_skill_file(mut path: RelPath) -> RelPath {
@@ -330,6 +341,8 @@ mod tests {
             ("host.io/o/r@main", "`https://host.io/o/r`"),
             ("https://h.io/o/r@0123abc", "all 40"),
             ("https://h.io/o/r#../x", "`..`"),
+            ("./skills/@team/", "after the `#`"),
+            (".a://b@c", "after the `#`"),
         ] {
             let refusal = typed.parse::<Source>().unwrap_err();
             assert!(refusal.help.contains(help), "{typed}: {refusal}");

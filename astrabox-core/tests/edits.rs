@@ -11,6 +11,8 @@ const FILES: &[(Format, &str)] = &[
     (Json, ""),
     (Json, "\n"),
     (Json, "// only a comment"),
+    (Json, "\r\r"),
+    (Json, "\n\r\r"),
     (Json, "{}"),
     (Json, r#"{"cut": "\ud83d", "whole": "\ud83d\ude00\\ud83d"}"#),
     (Json, "\u{feff}{ }\r\n"),

@@ -20,6 +20,16 @@ use crate::table::Table;
 
 const CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"nap","arguments":{"query":"open tickets about the login page"}}}"#;
 
+/// FastMCP at its quickest: all calls share one session with the upstream.
+const FASTMCP: &str = "
+import asyncio, sys, fastmcp, fastmcp.server
+async def main() -> None:
+    async with fastmcp.Client(sys.argv[1]) as client:
+        proxy = fastmcp.server.create_proxy(client)
+        await proxy.run_http_async(port=int(sys.argv[2]), log_level='error', stateless_http=True, json_response=True)
+asyncio.run(main())
+";
+
 /// Starts a server, given a free port, and returns it with that port.
 fn serve(command: impl FnOnce(u16) -> Command) -> (Running, u16) {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -109,19 +119,8 @@ pub fn run(bench: &Bench, table: &mut Table) {
     // It is an MCP client itself, so it needs an upstream that answers the handshake.
     let real = Server::start(testkit::mcp::handle);
     let fastmcp = serve(|port| {
-        let mut command = Command::new("fastmcp");
-        command.args([
-            "run",
-            &real.url("/mcp"),
-            "--transport",
-            "http",
-            "--stateless",
-            "--no-banner",
-            "--log-level",
-            "ERROR",
-            "--port",
-            &port.to_string(),
-        ]);
+        let mut command = Command::new("python3");
+        command.args(["-c", FASTMCP, &real.url("/mcp"), &port.to_string()]);
         command
     });
     assert!(

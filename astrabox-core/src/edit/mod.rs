@@ -187,12 +187,16 @@ impl Config {
         // The editors work on whole lines, so a last line without an end is lent one.
         let lent = if self.text.is_empty() || self.text.ends_with('\n') {
             ""
+        } else if self.text.ends_with('\r') {
+            "\r\n"
         } else {
             self.source().newline()
         };
         self.text.push_str(lent);
         let mut edited = self.edited(edits, scaffolds)?.unwrap_or_else(|| self.clone());
-        edited.text.truncate(edited.text.strip_suffix(lent).unwrap_or(&edited.text).len());
+        let ends = ["\r\n", "\n"].into_iter().filter(|_| !lent.is_empty());
+        let bare = ends.filter_map(|end| edited.text.strip_suffix(end)).next();
+        edited.text.truncate(bare.unwrap_or(&edited.text).len());
         if self.format == Format::Yaml {
             // There, that line end may be a part of a value.
             edited = self.with_text(edited.text)?;

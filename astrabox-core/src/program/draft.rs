@@ -54,7 +54,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Starts a part of an engine option that stands or falls on its own.
-    pub fn begin_option(&mut self, name: &str, at: &Pointer) {
+    pub(crate) fn begin_option(&mut self, name: &str, at: &Pointer) {
         self.begin(Subject::Option(name.to_owned()), at);
     }
 
