@@ -40,6 +40,7 @@ const FILES: &[(Format, &str)] = &[
     (Yaml, ""),
     (Yaml, "# only a comment"),
     (Yaml, "---\n"),
+    (Yaml, "{\n  a: 1 # why\n, }\n"),
     (Yaml, "{}\n"),
     (Yaml, "n: 30.0 # why\r\nservers:\r\nlast: x"),
     (Yaml, "servers: ~\ndeny: []\n"),

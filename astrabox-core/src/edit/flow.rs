@@ -55,6 +55,7 @@ impl Text<'_> {
             let start = self.text[..entry.start].trim_end().len();
             let previous =
                 index.checked_sub(1).map_or(container.span.start + 1, |each| entries[each].end);
+            let previous = self.comma_after(previous).unwrap_or(previous);
             // The line break before the entry may be what ends a comment.
             let rest =
                 self.text[comma.map_or(entry.end, |at| at + 1)..].trim_start_matches([' ', '\t']);
