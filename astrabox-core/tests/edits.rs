@@ -13,6 +13,7 @@ const FILES: &[(Format, &str)] = &[
     (Json, "// only a comment"),
     (Json, "\r\r"),
     (Json, "\n\r\r"),
+    (Json, "{\n  \"n\": 1 // why \n}"),
     (Json, "{}"),
     (Json, r#"{"cut": "\ud83d", "whole": "\ud83d\ude00\\ud83d"}"#),
     (Json, "\u{feff}{ }\r\n"),
@@ -96,7 +97,7 @@ proptest! {
             let mut rest = text.chars();
             let blank = |c: &char| c.is_whitespace() || "~nul".contains(*c);
             prop_assert!(original.chars().filter(|c| !blank(c)).all(|c| rest.any(|each| each == c)), "{text}");
-            prop_assert!(!original.contains('\r') || !text.replace("\r\n", "").contains('\n'), "{text:?}");
+            prop_assert!(!original.contains("\r\n") || !text.replace("\r\n", "").contains('\n'), "{text:?}");
         }
         let removals: Vec<Edit> = (0..6).map(|index| Edit { selector: selector(index), value: None }).collect();
         prop_assert_eq!(apply(format, &text, &removals, &mut scaffolds), original);

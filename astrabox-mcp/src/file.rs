@@ -2,7 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use astrabox_core::{Code, Diagnostic, Pointer, limits};
@@ -27,7 +27,7 @@ pub(crate) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 /// Replaces a file by what `change` makes of it, whole or not at all, one process at a time. A new
-/// one is for its owner alone; an old one keeps its mode, and a link to it stays.
+/// one is for its owner alone; an old one keeps its mode and owner, and a link to it stays.
 pub(crate) fn update(
     path: &Path,
     change: impl FnOnce(Option<Vec<u8>>) -> Result<String, Diagnostic>,
@@ -41,9 +41,12 @@ pub(crate) fn update(
     let text = change(read(&target).map_err(failed)?)?;
     let write = || {
         let mut staged = tempfile::NamedTempFile::new_in(directory)?;
-        let mode = target
-            .metadata()
-            .map_or_else(|_| Permissions::from_mode(0o600), |old| old.permissions());
+        let old = target.metadata().ok();
+        if let Some(old) = &old {
+            // Only root may give a file away. For anyone else it is theirs already, or can't be.
+            fchown(&staged, Some(old.uid()), Some(old.gid())).unwrap_or_default();
+        }
+        let mode = old.map_or_else(|| Permissions::from_mode(0o600), |old| old.permissions());
         staged.as_file().set_permissions(mode)?;
         staged.write_all(text.as_bytes())?;
         staged.as_file().sync_all()?;

@@ -70,6 +70,12 @@ impl Lock {
         self.sources.get(&source.key()).map(|pin| &pin.commit)
     }
 
+    /// The sources that another lock has and this one lacks, or has at another commit.
+    pub fn lacks<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differs = |(key, pin): &(&String, &Pin)| self.sources.get(*key) != Some(pin);
+        other.sources.iter().filter(differs).map(|(key, _)| key.as_str())
+    }
+
     /// This lock with the sources of a newer one added.
     pub fn with(mut self, newer: &Self) -> Self {
         self.sources.extend(newer.sources.clone());

@@ -273,7 +273,7 @@ pub fn scale(bench: &Bench, table: &mut Table) {
         table.note(
             format!("cold, {work}"),
             format!(
-                "{cold:.0} ms, {} kB sent, {memory:.0} MB; unchanged, {again:.1} ms",
+                "{cold:.0} ms, {} kB sent, {memory:.0} MB of memory; unchanged, {again:.1} ms",
                 bench.git.take_sent() / 1000
             ),
         );

@@ -7,6 +7,7 @@ metadata:
     astrabox/sandbox: sandbox-42
 spec:
   automountServiceAccountToken: false
+  restartPolicy: Never
   initContainers:
     # AstraBox hands what it writes to the home's owner, so the home comes first.
     - name: home
@@ -23,6 +24,7 @@ spec:
         - /etc/agent/agent.yaml
         - --profile=/etc/agent/profile.yaml
         - --lock=/etc/agent/agent.lock
+        - --locked
         - --vault=/etc/vault/vault.json
         - --cache=/var/cache/astrabox
         - --gateway=http://127.0.0.1:7000
@@ -56,7 +58,7 @@ spec:
         - { name: config, mountPath: /etc/agent }
         - { name: vault, mountPath: /etc/vault }
   containers:
-    # It has neither the vault nor the cache.
+    # It has neither the vault nor the cache. Its command and its way to a model are yours to add.
     - name: agent
       image: registry.example.com/claude-code
       env:

@@ -52,10 +52,15 @@ impl Text<'_> {
         let mut splices = Vec::new();
         for (index, entry) in entries.iter().enumerate().filter(|(index, _)| gone.contains(index)) {
             let comma = self.comma_after(entry.end);
-            let start = self.text[..entry.start].trim_end().len();
             let previous =
                 index.checked_sub(1).map_or(container.span.start + 1, |each| entries[each].end);
-            let previous = self.comma_after(previous).unwrap_or(previous);
+            let previous = self.comma_after(previous).map_or(previous, |at| at + 1);
+            // Blanks at the end of a comment are a part of it.
+            let start = self.text[..entry.start]
+                .trim_end()
+                .len()
+                .max(self.skip_comments(previous, false))
+                .min(entry.start);
             // The line break before the entry may be what ends a comment.
             let rest =
                 self.text[comma.map_or(entry.end, |at| at + 1)..].trim_start_matches([' ', '\t']);

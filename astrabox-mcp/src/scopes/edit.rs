@@ -56,18 +56,9 @@ impl Scopes {
         let (path, entry) = (self.file(scope)?, recipe.entry());
         // A project's file is shared, so no credential may be typed into it.
         let author = if scope == Scope::Project { Author::Agent } else { Author::Foreign };
-        let (_, problems) = Document::from_value(&entry)
-            .read(|reader, at| McpServer::read(reader, name.as_str(), &at, author))?;
-        if let Some(problem) = problems.first() {
-            return Err(Diagnostic::error(
-                problem.code,
-                &Pointer::ROOT,
-                &problem.message,
-                &problem.help,
-            ));
-        }
+        validate(name, &entry, author)?;
         edit(&path, |config| {
-            if holder(config, name.as_str())?.is_some() {
+            if !holders(config, name.as_str())?.is_empty() {
                 let message = format!("{} already has a server `{name}`", path.display());
                 return Ok(Err(Diagnostic::error(
                     Code::AgentMcpNameConflict,
@@ -85,11 +76,16 @@ impl Scopes {
         Ok(path)
     }
 
-    /// Whether a scope's file has an entry with this key, valid or not.
-    pub fn has(&self, scope: Scope, key: &str) -> bool {
-        let bytes = self.file(scope).ok().and_then(|path| file::read(&path).ok().flatten());
-        let config = bytes.as_deref().and_then(|bytes| Config::parse(Format::Json, bytes).ok());
-        config.is_some_and(|config| matches!(holder(&config, key), Ok(Some(_))))
+    /// Whether a scope's file has an entry with this key, valid or not. Fails if that can't be told.
+    pub fn has(&self, scope: Scope, key: &str) -> Result<bool, Diagnostic> {
+        if scope == Scope::Project && (self.project.is_none() || self.explicit.is_some()) {
+            return Ok(false);
+        }
+        let path = self.file(scope)?;
+        let bytes = file::read(&path).map_err(|error| file::unusable(&path, &error))?;
+        let config = Config::parse(Format::Json, bytes.unwrap_or_default());
+        let holders = config.and_then(|config| holders(&config, key));
+        Ok(!holders.map_err(|error| file::unusable(&path, &error))?.is_empty())
     }
 
     /// Removes the entry with this key, valid or not, and returns the file; `None` if it has none.
@@ -98,9 +94,15 @@ impl Scopes {
         let mut found = false;
         if path.exists() {
             edit(&path, |config| {
-                let map = holder(config, key)?;
-                found = map.is_some();
-                Ok(Ok(map.map(|map| set(&[map, key], None)).into_iter().collect()))
+                let maps = holders(config, key)?;
+                found = !maps.is_empty();
+                Ok(match maps[..] {
+                    [_, _] => Err(file::unusable(
+                        &path,
+                        &format!("both `mcpServers` and `servers` have `{key}`"),
+                    )),
+                    _ => Ok(maps.iter().map(|map| set(&[map, key], None)).collect()),
+                })
             })?;
         }
         Ok(found.then_some(path))
@@ -121,6 +123,8 @@ impl ScopedServer {
     /// Switches one of its tools on or off, in its file. This blocks.
     pub fn set_tool_enabled(&self, tool: &str, enabled: bool) -> Result<(), Diagnostic> {
         let name = Value::from(tool);
+        let sample = json!({ "command": "x", "tools": { "exclude": [name] } });
+        validate(&self.server.name, &sample, Author::Foreign)?;
         let element = |list, value| Edit {
             selector: Selector::element(&self.path(&["tools", list]), "", &name),
             value,
@@ -129,7 +133,10 @@ impl ScopedServer {
             if !enabled {
                 return vec![element("exclude", Some(name.clone()))];
             }
-            // What switching it off added goes with it, so that off and on gives the same bytes.
+            let excluded = entry["tools"]["exclude"].as_array().into_iter().flatten();
+            let (same, others): (Vec<_>, Vec<_>) =
+                excluded.cloned().partition(|each| *each == name);
+            // The containers that switching it off added go with it.
             let mut edits = vec![match &entry["tools"] {
                 tools if *tools == json!({ "exclude": [name] }) => {
                     set(&self.path(&["tools"]), None)
@@ -137,6 +144,7 @@ impl ScopedServer {
                 tools if tools["exclude"] == json!([name]) => {
                     set(&self.path(&["tools", "exclude"]), None)
                 }
+                _ if same.len() > 1 => set(&self.path(&["tools", "exclude"]), Some(others.into())),
                 _ => element("exclude", None),
             }];
             edits.extend(
@@ -163,13 +171,18 @@ impl ScopedServer {
     }
 }
 
-/// Which of the two maps has this key.
-fn holder(config: &Config, key: &str) -> Result<Option<&'static str>, EditError> {
-    MAPS.into_iter()
-        .find_map(|map| {
-            config.get(&Selector::key(&[map, key])).map(|entry| entry.map(|_| map)).transpose()
-        })
-        .transpose()
+fn validate(name: &ServerName, entry: &Value, author: Author) -> Result<(), Diagnostic> {
+    let (_, problems) = Document::from_value(entry)
+        .read(|reader, at| McpServer::read(reader, name.as_str(), &at, author))?;
+    problems.first().map_or(Ok(()), |problem| {
+        Err(Diagnostic::error(problem.code, &Pointer::ROOT, &problem.message, &problem.help))
+    })
+}
+
+/// Those of the two maps that have this key.
+fn holders(config: &Config, key: &str) -> Result<Vec<&'static str>, EditError> {
+    let holds = |map| config.get(&Selector::key(&[map, key])).map(|entry| entry.map(|_| map));
+    MAPS.into_iter().filter_map(|map| holds(map).transpose()).collect()
 }
 
 fn set(path: &[&str], value: Option<Value>) -> Edit {

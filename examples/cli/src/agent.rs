@@ -110,11 +110,18 @@ async fn fetch(
 
     let layout = options.home_path.iter().fold(Layout::default(), Layout::home_path);
     let layout = options.program_dir.iter().cloned().fold(layout, Layout::program_directory);
-    let context = context.layout(layout).lock(read_lock(options)?).offline(options.offline);
+    let lock = read_lock(options)?;
+    let context = context.layout(layout).lock(lock.clone()).offline(options.offline);
     let astrabox =
         builder.cache(options.cache.open()?).build().map_err(|error| failed("start", &error))?;
     let _spinner = output.progress("Checking and fetching");
-    Ok((astrabox.prepare_document(&document, &context).await?, context))
+    let prepared = astrabox.prepare_document(&document, &context).await?;
+    if let Some(source) = lock.lacks(prepared.lock()).next().filter(|_| options.locked) {
+        return Err(
+            invalid(format!("the lock lacks `{source}`"), "run once without `--locked`").into()
+        );
+    }
+    Ok((prepared, context))
 }
 
 fn read_lock(options: &FetchOptions) -> Result<Lock, Diagnostics> {
@@ -132,10 +139,9 @@ fn extend_lock(options: &FetchOptions, prepared: &Prepared) -> Result<(), Diagno
 
 fn save_lock(options: &FetchOptions, lock: &Lock) -> Result<(), Diagnostic> {
     let text = lock.to_json();
-    let stale = options
-        .lock
-        .as_deref()
-        .filter(|path| std::fs::read_to_string(path).ok().as_ref() != Some(&text));
+    let stale = options.lock.as_deref().filter(|path| {
+        !options.locked && std::fs::read_to_string(path).ok().as_ref() != Some(&text)
+    });
     stale.map_or(Ok(()), |path| {
         replace(path, |file| {
             file.write_all(text.as_bytes()).map_err(|error| failed("write the lock", &error))

@@ -123,6 +123,9 @@ pub(crate) struct FetchOptions {
     /// Keep branches at the commits in this file; it is read if it exists, and written
     #[arg(long, value_name = "FILE")]
     pub lock: Option<PathBuf>,
+    /// Never write the lock, and fail if it lacks a source
+    #[arg(long, requires = "lock")]
+    pub locked: bool,
     /// Fail rather than fetch
     #[arg(long)]
     pub offline: bool,

@@ -155,25 +155,13 @@ pub(crate) async fn login(
 }
 
 pub(crate) async fn logout(connection: &Connection, output: &mut Output) -> Result<(), Diagnostic> {
-    report(&connection.sign_out().await.map_err(refused)?, output);
-    Ok(())
-}
-
-/// Signs out of a server that is removed, if there is a sign-in.
-pub(crate) async fn forget(connection: &Connection, output: &mut Output) {
-    match connection.sign_out().await {
-        Ok(Revocation::NotSignedIn) => {}
-        Ok(revocation) => report(&revocation, output),
-        Err(error) => output.warn([refused(error).into_warning()]),
-    }
-}
-
-fn report(revocation: &Revocation, output: &mut Output) {
-    output.line(match revocation {
+    let revocation = connection.sign_out().await.map_err(refused)?;
+    output.line(match &revocation {
         Revocation::NotSignedIn => "You weren't signed in.".to_owned(),
         Revocation::Revoked => "Signed out. The provider has revoked the tokens.".to_owned(),
         Revocation::Unsupported => "Signed out. The provider offers no revocation, so the token stays valid there until it expires.".to_owned(),
         Revocation::Failed(why) => format!("Signed out, but the token may stay valid until it expires: {why}"),
     });
     output.field("revocation", revocation);
+    Ok(())
 }

@@ -307,13 +307,16 @@ fn servers_are_added_approved_switched_called_and_removed() {
     );
 
     desk.json("mcp approve web --project");
+    assert_eq!(desk.json("mcp call web__nap --user")["ok"], false);
     for tool in ["wipe", "web__wipe", "mcp__web__wipe"] {
         desk.json(&format!("mcp enable web {tool}"));
         assert_eq!(desk.json("mcp call web__wipe")["ok"], true);
         desk.json(&format!("mcp disable web {tool}"));
         assert_eq!(desk.json("mcp call web__wipe")["ok"], false);
     }
-    assert_eq!(desk.run("mcp disable web web__a_b_0123456789ab").0, 1);
+    for tool in ["web__a_b_0123456789ab", "*", "web__"] {
+        assert_eq!(desk.run(&format!("mcp disable web {tool}")).0, 1, "{tool}");
+    }
     assert_eq!(desk.run("mcp call web__nap {}"), (0, "slept well\n".to_owned()));
     assert_eq!(
         [
@@ -333,6 +336,13 @@ fn servers_are_added_approved_switched_called_and_removed() {
 fn remove_does_not_guess_which_file_is_meant() {
     let desk = Desk::new();
     desk.json("mcp add db -- serve");
+    desk.write(".astrabox/mcp.json", r#"{"mcpServers": {"db": {"#);
+    assert_eq!(desk.run("mcp remove db").0, 1);
+    desk.write(
+        ".astrabox/mcp.json",
+        json!({ "mcpServers": { "db": {} }, "servers": { "db": {} } }),
+    );
+    assert_eq!(desk.run("mcp remove db --project").0, 1);
     let faulty = json!({ "command": "x", "timeoutMs": "soon" });
     desk.write(".astrabox/mcp.json", json!({ "mcpServers": { "db": faulty, "bad": faulty } }));
     let lines = [
@@ -353,16 +363,25 @@ fn a_list_shows_no_credential_and_no_switch_is_lost_in_silence() {
     let servers = json!({
         "a": { "command": "serve", "args": ["--token", "CANARY", "--api-key=CANARY", "--port", "1"], "enabled": false },
         "b": { "url": "https://mcp.example.com/s/CANARY/mcp" },
+        "e": { "command": "sh", "args": ["-c", "a https://u:CANARY@h/CANARY --pass CANARY -H Authorization: Bearer CANARY"] },
         "c": { "command": "serve", "tools": { "exlude": ["wipe"] } },
     });
     desk.write("user/.astrabox/mcp.json", json!({ "mcpServers": servers }));
-    desk.write(".astrabox/mcp.json", json!({ "mcpServers": { "d": { "command": "serve" } } }));
+    desk.write(
+        ".astrabox/mcp.json",
+        json!({ "mcpServers": { "d": { "command": "sh", "args": ["-c", "AUTH=1; other"] } } }),
+    );
     let (_, text) = desk.run("mcp list");
     assert!(
         text.contains("serve --token ... --api-key=... --port 1") && !text.contains("CANARY"),
         "{text}"
     );
-    assert!(text.contains("`exclude`") && text.contains("use `disabled`"), "{text}");
+    assert!(
+        text.contains("AUTH=1; other")
+            && text.contains("`exclude`")
+            && text.contains("use `disabled`"),
+        "{text}"
+    );
     for (value, waits) in [("1", false), ("disabled", true), ("", true)] {
         let output =
             desk.command("mcp list").env("ASTRABOX_MCP_ALLOW_PROJECT", value).output().unwrap();
@@ -443,8 +462,12 @@ fn a_static_token_comes_from_a_named_variable() {
             .success()
     );
     assert_eq!(
-        (desk.run("mcp call s__nap").0, desk.json("mcp remove s")["revocation"].clone()),
-        (0, json!("unsupported"))
+        (desk.run("mcp call s__nap").0, desk.run("mcp remove s").1.contains("You stay signed in")),
+        (0, true)
+    );
+    assert_eq!(
+        desk.json(&format!("mcp logout {}", upstream.url("/mcp")))["revocation"],
+        "unsupported"
     );
     desk.write("agent.json", json!({ "mcp_servers": { "s": { "url": upstream.url("/mcp") } } }));
     assert!(
@@ -493,7 +516,14 @@ fn the_kubernetes_examples_commands_work_and_its_policy_is_the_export() {
             .replace(" /", " ")
             .replace("listen=127.0.0.1:7000", "listen=127.0.0.1:0")
     };
+    let lock = std::fs::read_to_string(desk.0.path().join("etc/agent/agent.lock")).unwrap();
+    desk.write("etc/agent/agent.lock", lock.replace("skills/pdf", "skills/old"));
+    assert!(
+        desk.run(&line(1)).1.contains("the lock lacks") && !desk.0.path().join("home").exists()
+    );
+    desk.write("etc/agent/agent.lock", lock.trim());
     assert_eq!(desk.json(&line(1))["diagnostics"], json!([]));
+    assert_eq!(snapshot(desk.0.path().join("etc/agent"))["agent.lock"], lock.trim());
     assert!(visible(desk.0.path().join("home/agent")).contains_key(".claude/skills/pdf/SKILL.md"));
     let mut gateway = Running(desk.command(&line(2)).spawn().unwrap());
     let url = first_line(&mut gateway.0).replace("Listening on ", "") + "/tickets/mcp";

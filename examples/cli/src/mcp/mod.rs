@@ -27,7 +27,7 @@ pub(crate) async fn run(options: &Options, output: &mut Output) -> Result<(), Di
     let scopes = options.config.iter().fold(scopes, Scopes::explicit);
     let session =
         Session { options, scopes, project, profile, oauth: login::oauth(&dialer)?, dialer };
-    let only = options.project.then_some(Scope::Project).or(options.user.then_some(Scope::User));
+    let only = options.scope();
     let connects = matches!(
         options.action,
         Action::Tools { .. } | Action::Call { .. } | Action::Login { .. } | Action::Logout(_)
@@ -64,7 +64,7 @@ pub(crate) async fn run(options: &Options, output: &mut Output) -> Result<(), Di
             output,
         ),
         Action::Remove { name } => {
-            let file = session.remove(name, only, output).await?;
+            let file = session.remove(name, output).await?;
             done(output, format!("Removed `{name}`"), &file);
         }
         Action::Enable { name, tool } | Action::Disable { name, tool } => {
@@ -89,6 +89,11 @@ pub(crate) async fn run(options: &Options, output: &mut Output) -> Result<(), Di
         }
         Action::Approve { name } => {
             let configured = session.load(output).await?;
+            if only == Some(Scope::User) {
+                return Err(
+                    invalid("your own servers need no approval", "leave `--user` out").into()
+                );
+            }
             let server = configured.find(name, Some(Scope::Project))?;
             session.scopes.approve(server)?;
             done(output, format!("Approved `{name}` ({})", summary(server)), &server.file);

@@ -15,12 +15,12 @@ pub(crate) struct Options {
     pub(super) action: Action,
     /// Work on the project's file, ./.astrabox/mcp.json, and not on ~/.astrabox/mcp.json
     #[arg(long, global = true)]
-    pub(super) project: bool,
+    project: bool,
     /// Work on ~/.astrabox/mcp.json, also where the project has a server of the same name
     #[arg(long, global = true, conflicts_with = "project")]
-    pub(super) user: bool,
+    user: bool,
     /// Use this mcp.json in place of both
-    #[arg(long, global = true, value_name = "FILE", env = "ASTRABOX_MCP_CONFIG")]
+    #[arg(long, global = true, value_name = "FILE", env = "ASTRABOX_MCP_CONFIG", conflicts_with_all = ["user", "project"])]
     pub(super) config: Option<PathBuf>,
     /// For login, logout, tools and call: use the servers of this ABox configuration instead
     #[arg(long, global = true, value_name = "FILE", conflicts_with = "config")]
@@ -79,6 +79,7 @@ pub(super) enum Action {
 
 #[derive(Args)]
 pub(super) struct Target {
+    /// The server's name, or for logout its URL
     pub(super) name: String,
     /// Take the server from this Agent, for `astrabox gateway`
     #[arg(long, value_name = "FILE")]
@@ -106,6 +107,12 @@ pub(super) struct RecipeOptions {
     /// After `--`: any command, or the arguments of the package or script
     #[arg(value_name = "COMMAND", group = "recipe")]
     words: Vec<String>,
+}
+
+impl Options {
+    pub(super) fn scope(&self) -> Option<Scope> {
+        self.project.then_some(Scope::Project).or(self.user.then_some(Scope::User))
+    }
 }
 
 /// Whatever isn't plainly a yes is a no.

@@ -18,33 +18,48 @@ pub(super) fn waiting(each: &ScopedServer) -> Option<Diagnostic> {
     ))
 }
 
-/// What it runs or where it connects, without the values that may be credentials.
+/// What it runs or where it connects. A project's is shown whole, to be judged; the user's own is
+/// shown without what may be a credential.
 pub(super) fn summary(each: &ScopedServer) -> String {
-    match &each.server.transport {
+    let line = match &each.server.transport {
         Transport::Stdio(stdio) => {
-            let variables = stdio.env.keys().map(|name| format!("{name}=..."));
-            let mut follows_flag = false;
-            let words = [&stdio.command].into_iter().chain(&stdio.args).map(|word| {
-                let text = word.to_string();
-                let (name, value) = text.split_at(text.find(['=', ':']).unwrap_or(text.len()));
-                let named = ["key", "token", "secret", "pass", "auth"]
-                    .iter()
-                    .any(|part| name.to_ascii_lowercase().contains(part));
-                let hidden = std::mem::replace(
-                    &mut follows_flag,
-                    named && value.is_empty() && name.starts_with('-'),
-                );
-                match (hidden || word.has_typed_credential(), named && !value.is_empty()) {
-                    (true, _) => "...".to_owned(),
-                    (_, true) => format!("{name}=..."),
-                    _ => text,
-                }
+            let variables = stdio.env.iter().map(|(name, value)| match each.scope {
+                Scope::Project => format!("{name}={value}"),
+                Scope::User => format!("{name}=..."),
             });
+            let words = [&stdio.command].into_iter().chain(&stdio.args).map(ToString::to_string);
             variables.chain(words).collect::<Vec<_>>().join(" ")
         }
-        // Some services put the key in the path.
-        Transport::Http(remote) | Transport::Sse(remote) => remote.url.origin().to_string(),
-    }
+        Transport::Http(remote) | Transport::Sse(remote) => remote.url.to_string(),
+    };
+    if each.scope == Scope::Project { line } else { masked(&line) }
+}
+
+fn masked(line: &str) -> String {
+    const NAMES: [&str; 6] = ["key", "token", "secret", "pass", "auth", "bearer"];
+    let mut hide_next = false;
+    let words = line.split_whitespace().map(|word| {
+        let (name, value) = word.split_at(word.find(['=', ':']).unwrap_or(word.len()));
+        let lower = name.to_ascii_lowercase();
+        let named = NAMES.iter().any(|part| lower.contains(part));
+        let announces = (named && (value == ":" || value.is_empty() && name.starts_with('-')))
+            || word.to_ascii_lowercase().ends_with("bearer")
+            || lower == "basic";
+        match (std::mem::replace(&mut hide_next, announces), word.split_once("://")) {
+            (true, _) => "...".to_owned(),
+            _ if named && value.len() > 1 => format!("{name}=..."),
+            // Some services put the key in the path.
+            (_, Some((scheme, rest))) => {
+                let host = rest
+                    .split(['/', '?'])
+                    .next()
+                    .and_then(|authority| authority.rsplit('@').next());
+                format!("{scheme}://{}", host.unwrap_or_default())
+            }
+            _ => word.to_owned(),
+        }
+    });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn list<'a>(servers: impl Iterator<Item = &'a ScopedServer>, output: &mut Output) {

@@ -7,13 +7,15 @@ use astrabox::mcp::broker::{Broker, BrokerServer, Naming, Settings};
 use astrabox::mcp::oauth::{Connection, OAuth};
 use astrabox::mcp::scopes::{BrokerOptions, Configured, Scope, ScopedServer, Scopes};
 use astrabox::mcp::{Credential, HostConfig};
-use astrabox::{Agent, Code, Diagnostic, Diagnostics, Pointer, RuntimeProfile};
+use astrabox::{
+    Agent, Code, Diagnostic, Diagnostics, McpServer, Origin, OriginKind, Pointer, RuntimeProfile,
+};
 
 use super::options::{Action, Options, Target};
 use super::servers::waiting;
 use crate::agent::read;
 use crate::invalid;
-use crate::login::{self, PERSON};
+use crate::login::PERSON;
 use crate::output::Output;
 
 pub(super) struct Session<'a> {
@@ -36,11 +38,10 @@ impl Session<'_> {
         Ok(configured)
     }
 
-    /// Removes an entry, also a faulty one, and ends a sign-in that no other entry uses.
+    /// Removes an entry, also a faulty one. Its sign-in stays, since other files may have its URL.
     pub(super) async fn remove(
         &self,
         name: &str,
-        only: Option<Scope>,
         output: &mut Output,
     ) -> Result<PathBuf, Diagnostic> {
         let configured = self.scopes.load(&self.dialer, &self.oauth, PERSON).await;
@@ -48,10 +49,10 @@ impl Session<'_> {
         let has = |scope| self.scopes.has(scope, key(scope));
         let wins =
             configured.find(name, Some(Scope::Project)).is_ok_and(|each| each.gate.is_none());
-        let scope = match only {
+        let scope = match self.options.scope() {
             Some(scope) => scope,
-            None if self.options.config.is_some() || !has(Scope::Project) => Scope::User,
-            None if wins || !has(Scope::User) => Scope::Project,
+            None if !has(Scope::Project)? => Scope::User,
+            None if wins || !has(Scope::User)? => Scope::Project,
             None => {
                 let message = format!("both your file and the project's have a server `{name}`");
                 return Err(invalid(message, "say which with `--user` or `--project`"));
@@ -61,16 +62,12 @@ impl Session<'_> {
         let Some(file) = self.scopes.remove(scope, key(scope))? else {
             return found.map(|each| each.file.clone());
         };
-        let url = |each: &ScopedServer| {
-            each.server.transport.remote().map(|remote| remote.url.to_string())
-        };
         if let Ok(gone) = found
-            && gone.vouched
-            && configured.servers.iter().filter(|each| url(each) == url(gone)).count() == 1
             && let Some(connection) =
                 self.oauth.connection(PERSON, &gone.server, &gone.policy(&self.profile))
+            && connection.is_signed_in().await.unwrap_or(false)
         {
-            login::forget(&connection, output).await;
+            output.line("You stay signed in at its URL, until `astrabox mcp logout URL`.");
         }
         Ok(file)
     }
@@ -106,7 +103,11 @@ impl Session<'_> {
         }
         let configured = self.load(output).await?;
         output.warn(configured.servers.iter().filter_map(waiting));
-        let servers = configured.in_effect().map(|each| {
+        let chosen = |each: &&ScopedServer| {
+            each.gate.is_none()
+                && self.options.scope().map_or(!each.shadowed, |scope| each.scope == scope)
+        };
+        let servers = configured.servers.iter().filter(chosen).map(|each| {
             let policy = each.policy(&self.profile);
             let credential =
                 if each.vouched { signed_in(&each.server, &policy) } else { Credential::None };
@@ -160,6 +161,16 @@ impl Session<'_> {
         Target { name, agent }: &Target,
         output: &mut Output,
     ) -> Result<(Connection, Option<String>), Diagnostics> {
+        if let (Ok(url), Action::Logout(_)) = (name.parse(), &self.options.action) {
+            let origin = Origin::new(OriginKind::Own, Pointer::ROOT);
+            let server = "url".parse().map(|name| McpServer::http(name, origin, url));
+            let policy = Policy::new(&self.profile);
+            if let Some(connection) =
+                server.ok().and_then(|server| self.oauth.connection(PERSON, &server, &policy))
+            {
+                return Ok((connection, None));
+            }
+        }
         let found = match agent {
             Some(path) => {
                 let servers = Agent::read(&read(path)?, Some("shell"))?.0.mcp_servers.into_values();
