@@ -14,6 +14,7 @@ const FILES: &[(Format, &str)] = &[
     (Json, "\r\r"),
     (Json, "\n\r\r"),
     (Json, "{\n  \"n\": 1 // why \n}"),
+    (Json, "{\r\n}\r\n"),
     (Json, "{}"),
     (Json, r#"{"cut": "\ud83d", "whole": "\ud83d\ude00\\ud83d"}"#),
     (Json, "\u{feff}{ }\r\n"),

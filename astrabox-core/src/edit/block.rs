@@ -31,7 +31,7 @@ impl Text<'_> {
             None => json!([value]),
         };
         let text = render::block(&entry, self.indent(range.start)).trim_start().to_owned();
-        Splice { range, text }
+        Splice::put(range, text)
     }
 
     /// From an entry's key or dash to the end of its value.

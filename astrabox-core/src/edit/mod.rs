@@ -317,7 +317,7 @@ impl Config {
                     && !node.span.is_empty()
                     && node.style() != Some(Style::Block) =>
             {
-                vec![Splice { range: node.span.clone(), text: was.clone() }]
+                vec![Splice::restore(node.span.clone(), was.clone())]
             }
             (Some(_), _) => Vec::new(),
             (None, None) => vec![self.source().clear(node)],

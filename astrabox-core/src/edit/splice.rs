@@ -12,15 +12,25 @@ use crate::syntax::{Format, Kind, Member, Node, Style};
 pub(super) struct Splice {
     pub range: Range<usize>,
     pub text: String,
+    /// Whether the text came from the file, and so has its line ends already.
+    verbatim: bool,
 }
 
 impl Splice {
+    pub(super) fn put(range: Range<usize>, text: String) -> Self {
+        Self { range, text, verbatim: false }
+    }
+
+    pub(super) fn restore(range: Range<usize>, text: String) -> Self {
+        Self { range, text, verbatim: true }
+    }
+
     pub(super) fn insert(at: usize, text: String) -> Self {
-        Self { range: at..at, text }
+        Self::put(at..at, text)
     }
 
     pub(super) fn cut(range: Range<usize>) -> Self {
-        Self { range, text: String::new() }
+        Self::put(range, String::new())
     }
 }
 
@@ -66,9 +76,9 @@ impl<'a> Text<'a> {
         splices.sort_by_key(|splice| (splice.range.start, splice.range.end, header(&splice.text)));
         let mut result = String::with_capacity(self.text.len() + 1024);
         let mut done = 0;
-        for Splice { range, text } in splices {
+        for Splice { range, text, verbatim } in splices {
             result.push_str(self.text.get(done..range.start.max(done))?);
-            result.push_str(&text.replace('\n', self.newline()));
+            result.push_str(&if verbatim { text } else { text.replace('\n', self.newline()) });
             done = done.max(range.end);
         }
         Some(result + self.text.get(done..)?)
@@ -98,7 +108,7 @@ impl<'a> Text<'a> {
         } else {
             render::inline(value, self.format)
         };
-        Splice { range: node.span.clone(), text }
+        Splice::put(node.span.clone(), text)
     }
 
     /// Adds the members or items of `value` to a container. `None` if its text is elsewhere.

@@ -59,7 +59,7 @@ impl Text<'_> {
         member.value.members().iter().for_each(|each| self.statements(each, &mut statements));
         render::tables(path, value, &mut sections);
         let mut splices = statements;
-        splices.push(Splice { range: header.clone(), text: sections.join("\n\n") });
+        splices.push(Splice::put(header.clone(), sections.join("\n\n")));
         splices
     }
 
