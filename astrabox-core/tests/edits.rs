@@ -15,6 +15,7 @@ const FILES: &[(Format, &str)] = &[
     (Json, "\n\r\r"),
     (Json, "{\n  \"n\": 1 // why \n}"),
     (Json, "{\r\n}\r\n"),
+    (Json, "{\u{b}}\n"),
     (Json, "{}"),
     (Json, r#"{"cut": "\ud83d", "whole": "\ud83d\ude00\\ud83d"}"#),
     (Json, "\u{feff}{ }\r\n"),

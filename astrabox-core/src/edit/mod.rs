@@ -331,7 +331,7 @@ impl Config {
 
     /// A scaffold comes back from a file that others can write, so its text is not taken on trust.
     fn is_empty_value(&self, text: &str) -> bool {
-        let bare: String = text.split_ascii_whitespace().collect();
+        let bare: String = text.split_whitespace().collect();
         matches!(bare.as_str(), "{}" | "[]" | "null" | "Null" | "NULL" | "~")
     }
 
