@@ -16,6 +16,8 @@ const FILES: &[(Format, &str)] = &[
     (Json, "{\n  \"n\": 1 // why \n}"),
     (Json, "{\r\n}\r\n"),
     (Json, "{\u{b}}\n"),
+    (Json, "{ /* https://example.com */ }"),
+    (Json, "{\n  // none \u{c}\n}"),
     (Json, "{}"),
     (Json, r#"{"cut": "\ud83d", "whole": "\ud83d\ude00\\ud83d"}"#),
     (Json, "\u{feff}{ }\r\n"),

@@ -62,9 +62,11 @@ impl Text<'_> {
                 .max(self.skip_comments(previous, false))
                 .min(entry.start);
             // The line break before the entry may be what ends a comment.
-            let rest =
-                self.text[comma.map_or(entry.end, |at| at + 1)..].trim_start_matches([' ', '\t']);
-            let ends_comment = self.text[previous.min(start)..start].contains(self.line_comment())
+            let rest = self.text[comma.map_or(entry.end, |at| at + 1)..]
+                .trim_start_matches(|c: char| c.is_whitespace() && !"\r\n".contains(c));
+            // Only a line comment would swallow what follows it.
+            let probe = format!("{}x", &self.text[previous.min(start)..start]);
+            let ends_comment = Text { text: &probe, ..self }.skip_comments(0, true) == probe.len()
                 && self.text[start..entry.start].contains('\n')
                 && !rest.starts_with(['\r', '\n']);
             splices.push(Splice::cut(if ends_comment { entry.start } else { start }..entry.end));
