@@ -1,0 +1,53 @@
+//! The command as people and scripts run it.
+#![cfg(test)]
+
+mod agents;
+mod homes;
+mod mcp;
+
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+/// A user's directory, with a profile that lists loopback.
+struct Desk(tempfile::TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        desk.write("profile.yaml", "networking: {allowed_hosts: [127.0.0.1]}");
+        desk
+    }
+
+    fn write(&self, path: &str, content: impl ToString) {
+        testkit::write(self.0.path().join(path), content.to_string());
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_astrabox"));
+        command
+            .args(line.split(' '))
+            .current_dir(&self.0)
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.0.path().join("user"));
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// The exit code, and all that it printed.
+    fn run(&self, line: &str) -> (i32, String) {
+        let output = self.command(line).output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+        )
+    }
+
+    fn json(&self, line: &str) -> Value {
+        let (code, text) = self.run(&format!("--json {line}"));
+        let object: Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(object["ok"], code == 0, "{text}");
+        object
+    }
+}
