@@ -1,0 +1,167 @@
+//! Compares a value with a text in which any of its characters may be escaped.
+//!
+//! Encoders disagree on which characters to escape, so each is tried in every spelling.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+/// The bytes that an escape starts with.
+const ESCAPE_STARTS: &[u8] = b"%\\&+";
+
+/// How far a text agrees with a value.
+pub(super) struct Comparison {
+    /// The length in the text of the whole value, if the text starts with it.
+    pub whole: Option<usize>,
+    /// The length of the text that agrees with a start of the value.
+    pub agreed: usize,
+    /// Whether the text ended while it still agreed, so that more of it could change the result.
+    pub is_cut_short: bool,
+}
+
+pub(super) fn compare(value: &str, text: &[u8]) -> Comparison {
+    // Up to the first possible escape there is one way to read the text.
+    let plain = value
+        .bytes()
+        .zip(text)
+        .take_while(|(byte, other)| byte == *other && !ESCAPE_STARTS.contains(other))
+        .count();
+    match text.get(plain) {
+        _ if plain == value.len() => {
+            Comparison { whole: Some(plain), agreed: plain, is_cut_short: false }
+        }
+        Some(byte) if !ESCAPE_STARTS.contains(byte) => {
+            Comparison { whole: None, agreed: plain, is_cut_short: false }
+        }
+        _ => {
+            let start = value.floor_char_boundary(plain);
+            compare_escaped(&value[start..], text, start)
+        }
+    }
+}
+
+/// Follows every reading at once: in `%25`, the value's `%` may be one byte of the text or three.
+fn compare_escaped(value: &str, text: &[u8], start: usize) -> Comparison {
+    /// Only a value with a long run of backslashes has more readings than a few.
+    const MOST_READINGS: usize = 8;
+
+    let mut comparison = Comparison { whole: None, agreed: start, is_cut_short: false };
+    let mut ends = vec![start];
+    let mut next_ends = Vec::new();
+    for c in value.chars() {
+        for &at in &ends {
+            let rest = &text[at..];
+            let mut try_spelling = |spelling: &[u8], equal: fn(&[u8], &[u8]) -> bool| {
+                let length = spelling.len().min(rest.len());
+                if equal(&spelling[..length], &rest[..length]) {
+                    comparison.is_cut_short |= length < spelling.len();
+                    next_ends.extend((length == spelling.len()).then_some(at + length));
+                }
+            };
+            try_spelling(c.encode_utf8(&mut [0; 4]).as_bytes(), <[u8]>::eq);
+            if rest.first().is_some_and(|byte| ESCAPE_STARTS.contains(byte)) {
+                for escape in escapes(c).iter() {
+                    try_spelling(escape.as_bytes(), <[u8]>::eq_ignore_ascii_case);
+                }
+            }
+        }
+        next_ends.sort_unstable();
+        next_ends.dedup();
+        let Some(&furthest) = next_ends.last() else { return comparison };
+        comparison.agreed = furthest;
+        if next_ends.len() > MOST_READINGS {
+            // Taking too much out is the safe side.
+            comparison.whole = Some(furthest);
+            return comparison;
+        }
+        std::mem::swap(&mut ends, &mut next_ends);
+        next_ends.clear();
+    }
+    comparison.whole = Some(comparison.agreed);
+    comparison
+}
+
+fn escapes(c: char) -> Cow<'static, [String]> {
+    static ASCII: LazyLock<Vec<Vec<String>>> =
+        LazyLock::new(|| ('\0'..='\x7f').map(list_escapes).collect());
+    ASCII.get(c as usize).map_or_else(|| list_escapes(c).into(), |known| known.as_slice().into())
+}
+
+/// Every spelling of a character other than itself. Their letter case doesn't matter.
+fn list_escapes(c: char) -> Vec<String> {
+    let percent: String =
+        c.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("%{byte:02x}")).collect();
+    let mut json: Vec<String> =
+        vec![c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()];
+    match c {
+        '"' | '\\' | '/' | '\'' => json.push(format!("\\{c}")),
+        '\n' | '\r' | '\t' => json.push(c.escape_default().to_string()),
+        _ => {}
+    }
+
+    let mut escapes = vec![percent.replace('%', "%25"), percent];
+    for once in json {
+        let twice = once.replace('\\', "\\\\").replace('"', "\\\"");
+        escapes.extend([twice.replace('/', "\\/"), twice, once]);
+    }
+    if !c.is_alphanumeric() {
+        escapes.extend([format!("&#{};", u32::from(c)), format!("&#x{:x};", u32::from(c))]);
+    }
+    let named = match c {
+        ' ' => Some("+"),
+        '&' => Some("&amp;"),
+        '<' => Some("&lt;"),
+        '>' => Some("&gt;"),
+        '"' => Some("&quot;"),
+        '\'' => Some("&apos;"),
+        _ => None,
+    };
+    escapes.extend(named.map(str::to_owned));
+    escapes.dedup();
+    escapes
+}
+
+/// The pairs of bytes that a spelling of some value starts with, as a set of 65,536 bits.
+#[derive(Clone, Default)]
+pub(super) struct Starts(Option<Box<[u64; 1024]>>);
+
+impl Starts {
+    pub(super) fn of<'a>(values: impl Iterator<Item = &'a str>) -> Self {
+        let mut starts = Self::default();
+        for value in values {
+            let mut chars = value.chars();
+            let (Some(first), Some(second)) = (chars.next(), chars.next()) else { continue };
+            let mut spellings = escapes(first).into_owned();
+            spellings.extend(escapes(first).iter().map(|escape| escape.to_ascii_uppercase()));
+            spellings.push(first.to_string());
+            let second = second.encode_utf8(&mut [0; 4]).as_bytes()[0];
+            for spelling in &spellings {
+                match *spelling.as_bytes() {
+                    [a, b, ..] => starts.insert(a, b),
+                    [a] => {
+                        for &b in ESCAPE_STARTS.iter().chain([&second]) {
+                            starts.insert(a, b);
+                        }
+                    }
+                    [] => {}
+                }
+            }
+        }
+        starts
+    }
+
+    fn insert(&mut self, a: u8, b: u8) {
+        let pair = usize::from(u16::from_le_bytes([a, b]));
+        self.0.get_or_insert_with(|| Box::new([0; 1024]))[pair / 64] |= 1 << (pair % 64);
+    }
+
+    /// The first place at or after `from` where a value may start. The last byte always may.
+    pub(super) fn find(&self, text: &[u8], from: usize) -> Option<usize> {
+        let bits = self.0.as_deref()?;
+        let rest = text.get(from..).filter(|rest| !rest.is_empty())?;
+        let found = rest.windows(2).position(|bytes| {
+            let pair = usize::from(u16::from_le_bytes([bytes[0], bytes[1]]));
+            bits[pair / 64] & (1 << (pair % 64)) != 0
+        });
+        Some(from + found.unwrap_or(rest.len() - 1))
+    }
+}
