@@ -1,0 +1,93 @@
+//! The rules that an Agent must meet to be checked or prepared, beyond having the right shape.
+//!
+//! A saved Agent is loaded without them, since it may be older than they are. So every rule that
+//! refuses what an earlier release accepted belongs here, and never in the reader.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Agent, SkillEntry};
+use crate::{Code, Diagnostic, Diagnostics, Pointer, detect, limits};
+
+impl Agent {
+    /// Says what keeps this Agent from being used, as far as that needs no program, profile or
+    /// network: typed credentials, and lists past their limits. Reading a document includes this.
+    pub fn check_rules(&self) -> Diagnostics {
+        let mut problems = Diagnostics::new();
+        for server in self.mcp_servers.values() {
+            problems.extend(server.check_rules());
+        }
+        problems.extend(self.check_secret_count());
+        for skill in &self.skills {
+            let text = match &skill.value {
+                SkillEntry::Inline(inline) => inline.text(),
+                SkillEntry::Source(source) | SkillEntry::Renamed { source, .. } => {
+                    source.to_string()
+                }
+            };
+            problems.extend(check_for_tokens(&[text], &skill.pointer));
+        }
+        for package in &self.packages {
+            let mut texts = vec![package.value.source(Default::default()).to_string()];
+            texts.extend(package.value.paths.iter().map(ToString::to_string));
+            problems.extend(check_for_tokens(&texts, &package.pointer));
+        }
+        for (key, value) in &self.engine_options {
+            let at = Pointer::ROOT.join("engine_options").join(key);
+            if count_values(value) > limits::OPTION_VALUES {
+                let message =
+                    format!("the option holds more than {} values", limits::OPTION_VALUES);
+                problems.push(Diagnostic::error(Code::LimitExceeded, &at, message, "remove some"));
+            } else {
+                check_option(key, value, &at, &mut problems);
+            }
+        }
+        problems
+    }
+
+    fn check_secret_count(&self) -> Option<Diagnostic> {
+        let values = self.mcp_servers.values().flat_map(|server| server.transport.values());
+        let names: BTreeSet<_> = values.flat_map(|(_, value)| value.secrets()).collect();
+        (names.len() > limits::SECRETS).then(|| {
+            let message = format!("the Agent refers to more than {} secrets", limits::SECRETS);
+            Diagnostic::error(Code::LimitExceeded, &Pointer::ROOT, message, "remove some")
+        })
+    }
+}
+
+fn check_for_tokens(texts: &[String], at: &Pointer) -> Option<Diagnostic> {
+    texts.iter().any(|text| !detect::in_prose(text).is_empty()).then(|| {
+        let help = "remove it, and keep it in the vault; write a sample with `x`s";
+        Diagnostic::error(Code::InvalidRequest, at, "this entry holds a credential", help)
+    })
+}
+
+fn count_values(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(count_values).sum::<usize>(),
+        Value::Object(members) => 1 + members.values().map(count_values).sum::<usize>(),
+        _ => 1,
+    }
+}
+
+/// An option's keys are a program's, or packages' names, so only the text of its values is judged.
+fn check_option(key: &str, value: &Value, at: &Pointer, problems: &mut Diagnostics) {
+    let holds_credential = !detect::in_prose(key).is_empty()
+        || value.as_str().is_some_and(|text| !detect::in_text(text).is_empty());
+    if holds_credential {
+        let help = "remove it: engine options are written to the home as they are";
+        problems.push(Diagnostic::error(
+            Code::InvalidRequest,
+            at,
+            "the value holds a credential",
+            help,
+        ));
+    }
+    for (key, member) in value.as_object().into_iter().flatten() {
+        check_option(key, member, &at.join(key), problems);
+    }
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        check_option("", item, &at.join(index), problems);
+    }
+}

@@ -1,0 +1,108 @@
+//! An Agent's normal form, as embedders and the Agent store keep it.
+//!
+//! | format | what it adds |
+//! | --- | --- |
+//! | 1 | the first release |
+//! | 2 | `{{public:TEXT}}` in a server's values, which format 1 keeps as text |
+//!
+//! An Agent is written in the oldest format that can say what it means. Format 1 has no `format` key.
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::Agent;
+use crate::template::escape_public_marks;
+use crate::{Code, Diagnostic, Diagnostics, Document, Pointer};
+
+/// The newest format, which is also how a document without `format` is read.
+pub(crate) const FORMAT: u32 = 2;
+
+impl Agent {
+    /// Loads an Agent from its serialized form, as any release wrote it.
+    ///
+    /// It opens whole and with the meaning that it had. No rule or limit that is newer than it
+    /// applies: [`check_rules`](Self::check_rules) is what refuses. Deserializing does the same,
+    /// so read what an author sends with [`parse`](Self::parse) instead.
+    pub fn from_stored(mut stored: Value) -> Result<Self, Diagnostics> {
+        let format = stored.as_object_mut().and_then(|members| members.remove("format"));
+        match format.as_ref().map_or(Some(1), Value::as_u64) {
+            Some(1) => upgrade_format_1(&mut stored),
+            Some(2) => {}
+            _ => return Err(newer_format().into()),
+        }
+        let document = Document::stored(stored.to_string());
+        drop(stored);
+        let (agent, problems) =
+            document.read(|reader, at| super::read::agent(reader, &at, None))?;
+        problems.finish(agent.unwrap_or_default()).map(|(agent, _)| agent)
+    }
+
+    fn oldest_format(&self) -> u32 {
+        let mut values = self.mcp_servers.values().flat_map(|server| server.transport.values());
+        if values.any(|(_, value)| value.has_public_mark()) { 2 } else { 1 }
+    }
+}
+
+pub(super) fn newer_format() -> Diagnostic {
+    let at = Pointer::ROOT.join("format");
+    let message = "the Agent is in a format that this release doesn't read";
+    Diagnostic::error(Code::InvalidRequest, &at, message, "upgrade AstraBox, or remove `format`")
+}
+
+/// Keeps `{{public:` as the text that it was.
+fn upgrade_format_1(agent: &mut Value) {
+    let servers = agent.get_mut("mcp_servers").and_then(Value::as_object_mut);
+    for server in servers.into_iter().flat_map(|servers| servers.values_mut()) {
+        for key in ["command", "args", "env", "cwd", "url", "headers"] {
+            let values: Vec<&mut Value> = match server.get_mut(key) {
+                Some(Value::Array(items)) => items.iter_mut().collect(),
+                Some(Value::Object(members)) => members.values_mut().collect(),
+                single => single.into_iter().collect(),
+            };
+            for value in values {
+                if let Value::String(text) = value {
+                    *text = escape_public_marks(text);
+                }
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Agent {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::from_stored(Value::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}
+
+impl Serialize for Agent {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { program, mcp_servers, skills, packages, engine_options, connectors, catalog } =
+            self;
+        let mut map = serializer.serialize_map(None)?;
+        let format = self.oldest_format();
+        if format > 1 {
+            map.serialize_entry("format", &format)?;
+        }
+        map.serialize_entry("program", program)?;
+        if !mcp_servers.is_empty() {
+            map.serialize_entry("mcp_servers", mcp_servers)?;
+        }
+        if !skills.is_empty() {
+            map.serialize_entry("skills", skills)?;
+        }
+        if !packages.is_empty() {
+            map.serialize_entry("packages", packages)?;
+        }
+        if !engine_options.is_empty() {
+            map.serialize_entry("engine_options", engine_options)?;
+        }
+        if !connectors.is_empty() {
+            map.serialize_entry("connectors", connectors)?;
+        }
+        if !catalog.is_empty() {
+            map.serialize_entry("catalog", catalog)?;
+        }
+        map.end()
+    }
+}
