@@ -16,6 +16,7 @@ pub struct Context {
     pub(crate) program: Option<String>,
     pub(crate) layout: Layout,
     pub(crate) gateway: Option<HttpUrl>,
+    pub(crate) max_gateway_servers: Option<usize>,
     pub(crate) connectors: BTreeMap<ServerName, HttpUrl>,
     pub(crate) defaults: Selection,
     pub(crate) lock: Lock,
@@ -52,6 +53,12 @@ impl Context {
     /// this URL.
     pub fn gateway(self, url: HttpUrl) -> Self {
         Self { gateway: Some(url), ..self }
+    }
+
+    /// Refuses an Agent with more servers behind the gateway than this. Set it if you have lowered
+    /// the gateway's `Limits::servers`, so that checking refuses what attaching would.
+    pub fn max_gateway_servers(self, limit: usize) -> Self {
+        Self { max_gateway_servers: Some(limit), ..self }
     }
 
     /// Offers a connector: an MCP endpoint of the embedder's that Agents select by name.
@@ -91,6 +98,7 @@ impl Context {
             gateway,
             lock,
             program: _,
+            max_gateway_servers: _,
             connectors: _,
             defaults: _,
             offline: _,

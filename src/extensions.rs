@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use astrabox_core::{
     Agent, Code, Diagnostic, Diagnostics, Listed, McpServer, Origin, OriginKind, Pointer,
-    SkillEntry, Transport, suggest,
+    SkillEntry, Transport, limits, suggest,
 };
 
 use crate::Context;
@@ -37,13 +37,15 @@ impl Extensions {
             .collect();
 
         let mut gathered = Self::default();
-        for server in servers.into_iter().filter(|server| !server.platform.disabled) {
+        for mut server in servers.into_iter().filter(|server| !server.platform.disabled) {
+            server.origin.set_caller(&context.caller);
             let routed = context.gateway.is_some()
                 && matches!(server.transport, Transport::Http(_))
                 && server.origin.kind != OriginKind::Connector;
             problems.extend(check_route(&server, routed));
             if routed { &mut gathered.behind_gateway } else { &mut gathered.direct }.push(server);
         }
+        problems.extend(gathered.check_counts(context));
         let mut seen = BTreeSet::new();
         let own = agent.skills.iter().map(|skill| (skill.clone(), false));
         gathered.skills = selected
@@ -53,6 +55,21 @@ impl Extensions {
             .filter(|(skill, _)| seen.insert(skill.value.key()))
             .collect();
         gathered
+    }
+
+    fn check_counts(&self, context: &Context) -> Option<Diagnostic> {
+        let gateway_limit = context.max_gateway_servers.unwrap_or(limits::SERVERS);
+        let message = if self.direct.len() + self.behind_gateway.len() > limits::SERVERS {
+            format!(
+                "with those that it selects, the Agent has more than {} servers",
+                limits::SERVERS
+            )
+        } else if self.behind_gateway.len() > gateway_limit {
+            format!("the Agent has more than {gateway_limit} servers behind the gateway")
+        } else {
+            return None;
+        };
+        Some(Diagnostic::error(Code::LimitExceeded, &Pointer::ROOT, message, "remove some"))
     }
 
     /// Every definition, for a fingerprint.
@@ -71,7 +88,8 @@ impl Extensions {
             let url = context.gateway.as_ref()?.append(&format!("{}/mcp", server.name)).ok()?;
             Some(McpServer::http(server.name.clone(), server.origin.clone(), url))
         });
-        let mut servers: Vec<McpServer> = self.direct.iter().cloned().chain(local).collect();
+        let direct = self.direct.iter().map(McpServer::with_placeholders);
+        let mut servers: Vec<McpServer> = direct.chain(local).collect();
         servers.sort_by(|a, b| a.name.cmp(&b.name));
         servers
     }

@@ -66,7 +66,7 @@ impl<'a> Hosts<'a> {
             .chain(behind_gateway.iter().map(|each| (each, true)))
         {
             match &server.transport {
-                Transport::Stdio(stdio) => self.command(server, &stdio.command.to_string()),
+                Transport::Stdio(stdio) => self.command(server, &stdio.command.unmarked()),
                 Transport::Http(remote) | Transport::Sse(remote) => {
                     let admitted = self.remote(server, remote.url.origin(), routed);
                     self.problems.keep(admitted);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use astrabox_core::program::Registry;
-use astrabox_core::{Agent, Diagnostics, Digest, Document, Plan, Resolved, Vault};
+use astrabox_core::{Agent, Code, Diagnostics, Digest, Document, Plan, Resolved, Vault};
 use astrabox_egress::Dialer;
 use astrabox_skills::{Access, Fetcher};
 use futures_util::future::join3;
@@ -54,12 +54,12 @@ impl AstraBox {
 
     /// Like [`check`](Self::check), for an Agent that was saved.
     pub async fn recheck(&self, agent: &Agent, context: &Context) -> Result<Checked, Diagnostics> {
-        Ok(self.run(agent.clone(), context, Depth::Check, Diagnostics::new()).await?.checked)
+        Ok(self.run_saved(agent, context, Depth::Check).await?.checked)
     }
 
     /// Checks an Agent again, since hosts, profiles and catalogs change, and fetches what it names.
     pub async fn prepare(&self, agent: &Agent, context: &Context) -> Result<Prepared, Diagnostics> {
-        self.run(agent.clone(), context, Depth::Fetch, Diagnostics::new()).await
+        self.run_saved(agent, context, Depth::Fetch).await
     }
 
     /// Checks and prepares in one go, so that the problems of both come at once.
@@ -69,6 +69,20 @@ impl AstraBox {
         context: &Context,
     ) -> Result<Prepared, Diagnostics> {
         self.read(document, context, Depth::Fetch).await
+    }
+
+    /// A saved Agent was loaded without the rules that reading a document applies.
+    async fn run_saved(
+        &self,
+        agent: &Agent,
+        context: &Context,
+        depth: Depth,
+    ) -> Result<Prepared, Diagnostics> {
+        let problems = agent.check_rules();
+        if problems.iter().any(|problem| problem.code == Code::LimitExceeded) {
+            return Err(problems);
+        }
+        self.run(agent.clone(), context, depth, problems).await
     }
 
     async fn read(
@@ -111,7 +125,7 @@ impl AstraBox {
             }
         };
         let servers = hosts.servers(&extensions.direct, &extensions.behind_gateway);
-        let secrets = secrets::check(&extensions, vault, caller, &policy);
+        let secrets = secrets::check(&extensions, vault, &policy);
         let ((), (injections, refused), content) = join3(servers, secrets, content).await;
         let Content { skills, plugins, endpoints, lock, problems: unfetched } = content;
         hosts.fetched(endpoints);

@@ -1,10 +1,10 @@
 //! Checks each reference to a secret, and makes the proxy's rules. No value is ever read here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use astrabox_core::{
-    Code, Diagnostic, Diagnostics, HostPattern, Injection, McpServer, Pointer, SecretName,
-    SecretRule, Vault, VaultError,
+    Code, Diagnostic, Diagnostics, HostPattern, Injection, McpServer, Pointer, Principal,
+    SecretName, SecretRule, Vault, VaultError,
 };
 use astrabox_egress::Policy;
 
@@ -14,58 +14,68 @@ use crate::extensions::Extensions;
 pub(crate) async fn check(
     extensions: &Extensions,
     vault: &dyn Vault,
-    caller: &str,
     policy: &Policy,
 ) -> (Vec<Injection>, Diagnostics) {
-    let direct = extensions.direct.iter().map(|server| (server, true));
-    let servers: Vec<(&McpServer, bool)> =
-        direct.chain(extensions.behind_gateway.iter().map(|server| (server, false))).collect();
-    let (mut injections, mut problems) = (BTreeMap::new(), Diagnostics::new());
-    let mut answers = BTreeMap::new();
-    for (server, proxied) in servers {
-        let asker = Some(caller).filter(|_| !server.origin.is_trusted());
-        for (at, name) in server.secrets().collect::<Vec<_>>() {
-            let answer = match answers.get(&(asker, name)) {
-                Some(answer) => Result::clone(answer),
-                None => vault.rule(asker, name).await,
-            };
-            answers.insert((asker, name), answer.clone());
-            let usable = known(answer, name, &at).and_then(|rule| {
-                reaches(&rule, name, server, &at, proxied.then_some(policy)).map(|()| rule)
-            });
-            problems.extend(
-                usable.as_ref().ok().and_then(|rule| stranded(rule, name, server, &at, policy)),
-            );
-            injections
-                .extend(problems.keep(usable).filter(|_| proxied).map(|rule| (name.clone(), rule)));
+    let servers: Vec<&McpServer> =
+        extensions.direct.iter().chain(&extensions.behind_gateway).collect();
+    let answers = read_rules(&servers, vault).await;
+
+    let mut injections = BTreeMap::new();
+    let mut problems = Diagnostics::new();
+    for (index, server) in servers.into_iter().enumerate() {
+        let is_direct = index < extensions.direct.len();
+        for (at, name) in server.secrets() {
+            let key = (name.clone(), server.origin.principal());
+            let Some(rule) = problems.keep(known(&answers[&key], name, &at)) else { continue };
+            if let Err(refusal) = reaches(rule, name, server, &at, is_direct.then_some(policy)) {
+                problems.push(refusal);
+                continue;
+            }
+            problems.extend(stranded(rule, name, server, &at, policy));
+            if is_direct {
+                injections.insert(key, rule.clone());
+            }
         }
     }
-    (injections.into_iter().map(|(name, rule)| Injection::new(name, rule)).collect(), problems)
+    let injections = injections
+        .into_iter()
+        .map(|((name, principal), rule)| Injection::new(principal, name, rule));
+    (injections.collect(), problems)
 }
 
-fn known(
-    answer: Result<Option<SecretRule>, VaultError>,
+type Answer = Result<Option<SecretRule>, VaultError>;
+
+/// Asks the vault once about each secret that the servers refer to.
+async fn read_rules(
+    servers: &[&McpServer],
+    vault: &dyn Vault,
+) -> BTreeMap<(SecretName, Principal), Answer> {
+    let mut wanted = BTreeSet::new();
+    for server in servers {
+        wanted.extend(server.secrets().map(|(_, name)| (name.clone(), server.origin.principal())));
+    }
+    let mut answers = BTreeMap::new();
+    for (name, principal) in wanted {
+        let answer = vault.rule(&principal, &name).await;
+        answers.insert((name, principal), answer);
+    }
+    answers
+}
+
+fn known<'a>(
+    answer: &'a Answer,
     name: &SecretName,
     at: &Pointer,
-) -> Result<SecretRule, Diagnostic> {
-    let answer = answer.map_err(|error| {
-        Diagnostic::error(
-            Code::VaultUnavailable,
-            at,
-            format!("the vault failed: {error}"),
-            "try again later",
-        )
-        .with_retry(true)
-    })?;
-    answer.ok_or_else(|| {
-        let message = format!("there is no secret `{name}` that you may manage");
-        Diagnostic::error(
-            Code::SecretRefused,
-            at,
-            message,
-            "check its name, or add it to the vault",
-        )
-    })
+) -> Result<&'a SecretRule, Diagnostic> {
+    match answer {
+        Ok(Some(rule)) => Ok(rule),
+        Ok(None) => {
+            let message = format!("there is no secret `{name}` that you may manage");
+            let help = "check its name, or add it to the vault";
+            Err(Diagnostic::error(Code::SecretRefused, at, message, help))
+        }
+        Err(error) => Err(error.at(at)),
+    }
 }
 
 /// Refuses a secret that would never be put into the server's requests.

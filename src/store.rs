@@ -153,11 +153,7 @@ impl Agents {
             unavailable(format!("the record of `{id}` is damaged, or from a newer AstraBox"))
                 .with_retry(false)
         })?;
-        Ok(Saved {
-            version,
-            agent: Agent::parse(&Document::from_value(&record.agent))?,
-            selected: record.selected,
-        })
+        Ok(Saved { version, agent: Agent::from_stored(record.agent)?, selected: record.selected })
     }
 
     /// An Agent's own extensions, and then those that it selects as the catalog has them now. One

@@ -1,15 +1,24 @@
 //! Problems, each with a stable code, a status, a place and a way to mend it.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::text::Printable;
+use crate::text::{Printable, clip};
+use crate::{detect, limits};
 
 /// Every problem that was found, in the order of the stages that found them.
+///
+/// Past [`limits::DIAGNOSTICS`] errors, one more says that the rest are left out. The same holds
+/// for warnings, which therefore never crowd out an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
-pub struct Diagnostics(Vec<Diagnostic>);
+pub struct Diagnostics {
+    list: Vec<Diagnostic>,
+    #[serde(skip)]
+    errors: usize,
+}
 
 impl Diagnostics {
     /// An empty list.
@@ -19,7 +28,14 @@ impl Diagnostics {
 
     /// Adds one problem.
     pub fn push(&mut self, diagnostic: Diagnostic) {
-        self.0.push(diagnostic);
+        let is_error = diagnostic.is_error();
+        let alike = if is_error { self.errors } else { self.list.len() - self.errors };
+        match alike.cmp(&limits::DIAGNOSTICS) {
+            Ordering::Less => self.list.push(diagnostic),
+            Ordering::Equal => self.list.push(Diagnostic::too_many(diagnostic.severity)),
+            Ordering::Greater => return,
+        }
+        self.errors += usize::from(is_error);
     }
 
     /// Keeps the value, or records the problem.
@@ -29,7 +45,7 @@ impl Diagnostics {
 
     /// Whether anything here is more than a warning.
     pub fn has_errors(&self) -> bool {
-        self.iter().any(Diagnostic::is_error)
+        self.errors > 0
     }
 
     /// The HTTP status to answer with: the lowest among the errors, since a request that is wrong
@@ -48,25 +64,29 @@ impl std::ops::Deref for Diagnostics {
     type Target = [Diagnostic];
 
     fn deref(&self) -> &[Diagnostic] {
-        &self.0
+        &self.list
     }
 }
 
 impl From<Diagnostic> for Diagnostics {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self(vec![diagnostic])
+        Self::from_iter([diagnostic])
     }
 }
 
 impl Extend<Diagnostic> for Diagnostics {
     fn extend<I: IntoIterator<Item = Diagnostic>>(&mut self, more: I) {
-        self.0.extend(more);
+        for diagnostic in more {
+            self.push(diagnostic);
+        }
     }
 }
 
 impl FromIterator<Diagnostic> for Diagnostics {
     fn from_iter<I: IntoIterator<Item = Diagnostic>>(all: I) -> Self {
-        Self(Vec::from_iter(all))
+        let mut diagnostics = Self::new();
+        diagnostics.extend(all);
+        diagnostics
     }
 }
 
@@ -75,7 +95,7 @@ impl IntoIterator for Diagnostics {
     type IntoIter = std::vec::IntoIter<Diagnostic>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+        self.list.into_iter()
     }
 }
 
@@ -118,20 +138,23 @@ pub struct Details {
 }
 
 impl Diagnostic {
-    /// An error.
+    /// An error. Its texts may quote other people's, so they are cut to a readable length, and any
+    /// well-known token in them is starred out.
     pub fn error(
         code: Code,
         path: &Pointer,
         message: impl Into<String>,
         help: impl Into<String>,
     ) -> Self {
+        const LONGEST_TEXT: usize = 4096;
+        let shown = |text: String| detect::redact_tokens(clip(&text, LONGEST_TEXT).into_owned());
         Self(Box::new(Details {
             severity: Severity::Error,
             code,
             status: code.status(),
-            path: path.clone(),
-            message: message.into(),
-            help: help.into(),
+            path: Pointer(shown(path.0.clone())),
+            message: shown(message.into()),
+            help: shown(help.into()),
             retryable: None,
             location: None,
         }))
@@ -145,6 +168,16 @@ impl Diagnostic {
         help: impl Into<String>,
     ) -> Self {
         Self::error(code, path, message, help).into_warning()
+    }
+
+    fn too_many(severity: Severity) -> Self {
+        let message = format!(
+            "there are more than {} {severity}s; the rest are left out",
+            limits::DIAGNOSTICS
+        );
+        let summary =
+            Self::error(Code::LimitExceeded, &Pointer::ROOT, message, "start with those above");
+        if severity == Severity::Error { summary } else { summary.into_warning() }
     }
 
     /// The same problem, where it doesn't stop the work.
@@ -239,6 +272,9 @@ pub struct Location {
     pub line: usize,
     /// The column.
     pub column: usize,
+    /// The same place in bytes from the start of the text.
+    #[serde(skip)]
+    pub(crate) offset: usize,
 }
 
 /// A JSON pointer (RFC 6901) into a document. The default is the whole document.
@@ -250,9 +286,13 @@ impl Pointer {
     /// The whole document.
     pub const ROOT: Self = Self(String::new());
 
-    /// The pointer to a key or an index below this one.
+    /// The pointer to a key or an index below this one. A key that is longer than any valid name
+    /// is cut short, since every pointer below it would repeat it.
     pub fn join(&self, step: impl fmt::Display) -> Self {
-        Self(format!("{}/{}", self.0, step.to_string().replace('~', "~0").replace('/', "~1")))
+        const LONGEST_STEP: usize = 256;
+        let step = step.to_string();
+        let step = clip(&step, LONGEST_STEP).replace('~', "~0").replace('/', "~1");
+        Self(format!("{}/{step}", self.0))
     }
 
     /// The pointer as text.

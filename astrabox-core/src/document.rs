@@ -1,6 +1,6 @@
 //! The text of an Agent, a profile or a vault, and the way back from a problem to its line.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -8,8 +8,8 @@ use std::{fmt, io};
 use serde_json::Value;
 
 use crate::reader::{At, Reader};
-use crate::syntax::{self, Format, Lines, Node, Style, SyntaxError};
-use crate::{Code, Diagnostic, Diagnostics, Pointer, limits};
+use crate::syntax::{self, Format, Locator, Member, Node, SyntaxError};
+use crate::{Code, Diagnostic, Diagnostics, Location, Pointer, detect, limits};
 
 /// A JSON or YAML text. Making one can't fail: a syntax error is reported when it is read.
 ///
@@ -19,6 +19,18 @@ pub struct Document {
     name: Option<String>,
     text: Arc<[u8]>,
     root: Result<Arc<Node>, SyntaxError>,
+    /// How many `$` and `{` its servers may hold.
+    max_marks: usize,
+}
+
+/// The part of a line that a diagnostic points at, with whatever may be a credential starred out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Excerpt {
+    /// The line, or of a long one the part around the place.
+    pub text: String,
+    /// The place in `text`, in characters from 1.
+    pub column: usize,
 }
 
 impl Document {
@@ -56,16 +68,23 @@ impl Document {
         self
     }
 
+    /// JSON that AstraBox wrote itself. It opens at any size, since it may be older than a limit.
+    pub(crate) fn stored(json: String) -> Self {
+        let root = syntax::parse_json_members(&json, &|_| true, usize::MAX).and_then(not_empty);
+        Self { name: None, text: json.into_bytes().into(), root, max_marks: usize::MAX }
+    }
+
     fn parse(format: Format, bytes: &[u8]) -> Self {
-        if bytes.len() > limits::DOCUMENT_BYTES {
+        let (text, root) = if bytes.len() > limits::DOCUMENT_BYTES {
             let message = format!("it is larger than {} MiB", limits::DOCUMENT_BYTES >> 20);
-            return Self { name: None, text: [].into(), root: Err(SyntaxError::limit(message, 0)) };
-        }
-        let text = syntax::decode(bytes).map(|(text, _)| text);
-        let root = text.clone().and_then(|text| {
-            format.parse(text)?.map(Arc::new).ok_or_else(|| SyntaxError::new("it is empty", 0))
-        });
-        Self { name: None, text: text.map_or(bytes, str::as_bytes).into(), root }
+            (&bytes[..0], Err(SyntaxError::limit(message, 0)))
+        } else {
+            match syntax::decode(bytes) {
+                Ok((text, _)) => (text.as_bytes(), format.parse(text).and_then(not_empty)),
+                Err(error) => (bytes, Err(error)),
+            }
+        };
+        Self { name: None, text: text.into(), root, max_marks: limits::TEMPLATE_MARKS }
     }
 
     /// The document as a plain value. Of a repeated key, the last counts.
@@ -79,7 +98,7 @@ impl Document {
         &self,
         read: impl FnOnce(&mut Reader, At<'_>) -> T,
     ) -> Result<(T, Diagnostics), Diagnostic> {
-        let mut reader = Reader::default();
+        let mut reader = Reader::new(self.max_marks);
         let value = read(&mut reader, At::root(self.root()?));
         Ok((value, self.locate(reader.finish())))
     }
@@ -93,72 +112,79 @@ impl Document {
                 }
             };
             let message = format!("the document can't be read: {}", error.message);
-            let location =
-                Lines::of(&self.text).locate(&self.text, error.offset, self.name.as_deref());
+            let location = Locator::new(&self.text, self.name.as_deref()).locate(error.offset);
             Diagnostic::error(code, &Pointer::ROOT, message, help).with_location(location)
         })
     }
 
     /// Gives each diagnostic that points into this document its line and column.
     pub fn locate(&self, diagnostics: Diagnostics) -> Diagnostics {
-        let Some(root) = self.root.as_deref().ok().filter(|_| !diagnostics.is_empty()) else {
-            return diagnostics;
+        let Ok(root) = &self.root else { return diagnostics };
+        let mut keys = KeyIndex::default();
+        let mut offset_of = |diagnostic: &Diagnostic| {
+            let needs_location = diagnostic.location.is_none() && !diagnostic.path.is_root();
+            needs_location.then(|| keys.offset_of(&diagnostic.path, root))
         };
-        let lines = Lines::of(&self.text);
-        let mut keys = HashMap::new();
-        // Finding a column reads its line, and a document may be one line with a million faults.
-        const LOCATED: usize = 1000;
-        let located = diagnostics.into_iter().enumerate().map(|(index, diagnostic)| {
-            if index >= LOCATED || diagnostic.location.is_some() || diagnostic.path.is_root() {
-                return diagnostic;
-            }
-            let (mut node, mut offset) = (root, root.span.start);
-            for step in diagnostic.path.steps() {
-                let members: &HashMap<_, _> =
-                    keys.entry(std::ptr::from_ref(node)).or_insert_with(|| {
-                        node.members().iter().map(|member| (member.key.as_str(), member)).collect()
-                    });
-                let item = step.parse().ok().and_then(|index: usize| node.items().get(index));
-                (node, offset) = match (members.get(step.as_str()), item) {
-                    (Some(member), _) => (&member.value, member.at),
-                    (None, Some(item)) => (item, item.span.start),
-                    (None, None) => break,
-                };
-            }
-            diagnostic.with_location(lines.locate(&self.text, offset, self.name.as_deref()))
-        });
+        let offsets: Vec<Option<usize>> = diagnostics.iter().map(&mut offset_of).collect();
+
+        let mut locator = Locator::new(&self.text, self.name.as_deref());
+        let in_order: BTreeSet<usize> = offsets.iter().flatten().copied().collect();
+        let locations: HashMap<usize, Location> =
+            in_order.into_iter().map(|offset| (offset, locator.locate(offset))).collect();
+        let located =
+            diagnostics.into_iter().zip(offsets).map(|(diagnostic, offset)| match offset {
+                Some(offset) => diagnostic.with_location(locations[&offset].clone()),
+                None => diagnostic,
+            });
         located.collect()
     }
 
-    /// The line that a diagnostic points at, with whatever may be a credential starred out.
-    pub fn excerpt(&self, diagnostic: &Diagnostic) -> Option<String> {
-        let location = diagnostic.location.as_ref().filter(|at| at.file == self.name)?;
-        let lines = self.text.split_inclusive(|byte| *byte == b'\n');
-        let start: usize = lines.clone().take(location.line - 1).map(<[u8]>::len).sum();
-        let line =
-            String::from_utf8_lossy(lines.clone().nth(location.line - 1).unwrap_or_default());
-        let mut values = Vec::new();
-        match &self.root {
-            Ok(root) => passed_on(root, false, &mut values),
-            // Nothing tells what a value is for, so only the first key shows.
-            Err(_) => values.push(
-                start + line.find(':').filter(|at| !line[*at..].starts_with("://")).unwrap_or(0)
-                    ..usize::MAX,
-            ),
+    /// The line that a diagnostic points at, if it is in this document.
+    pub fn excerpt(&self, diagnostic: &Diagnostic) -> Option<Excerpt> {
+        /// Characters to show on each side of the place.
+        const SHOWN: usize = 60;
+        /// Bytes to judge on each side. A credential's name may stand on an earlier line.
+        const JUDGED: usize = 2048;
+
+        let offset = diagnostic.location.as_ref().filter(|at| at.file == self.name)?.offset;
+        let (before, after) = self.text.split_at_checked(offset)?;
+        let before = String::from_utf8_lossy(&before[offset.saturating_sub(JUDGED)..]);
+        let after = String::from_utf8_lossy(&after[..after.len().min(JUDGED)]);
+        let redacted: Vec<char> = detect::redact(&format!("{before}{after}")).chars().collect();
+        let (before, after) = redacted.split_at(before.chars().count());
+
+        let lead = before.iter().rev().take_while(|c| **c != '\n').take(SHOWN).count();
+        let rest = after.iter().take_while(|c| **c != '\n').take(2 * SHOWN - lead);
+        let text: String = before[before.len() - lead..].iter().chain(rest).collect();
+        Some(Excerpt { text: text.trim_end().to_owned(), column: lead + 1 })
+    }
+}
+
+fn not_empty(root: Option<Node>) -> Result<Arc<Node>, SyntaxError> {
+    root.map(Arc::new).ok_or_else(|| SyntaxError::new("it is empty", 0))
+}
+
+/// The members of each object that a pointer has led through, by key.
+#[derive(Default)]
+struct KeyIndex<'a>(HashMap<*const Node, HashMap<&'a str, &'a Member>>);
+
+impl<'a> KeyIndex<'a> {
+    /// Where the value at a pointer starts, or else the nearest one above it that exists.
+    fn offset_of(&mut self, pointer: &Pointer, root: &'a Node) -> usize {
+        let mut node = root;
+        let mut offset = root.span.start;
+        for step in pointer.steps() {
+            let members = self.0.entry(std::ptr::from_ref(node)).or_insert_with(|| {
+                node.members().iter().map(|member| (member.key.as_str(), member)).collect()
+            });
+            let item = step.parse().ok().and_then(|index: usize| node.items().get(index));
+            (node, offset) = match (members.get(step.as_str()), item) {
+                (Some(member), _) => (&member.value, member.at),
+                (None, Some(item)) => (item, item.span.start),
+                (None, None) => break,
+            };
         }
-        values.sort_by_key(|value| value.start);
-        values.retain(|value| value.end > start && value.start < start + line.len());
-        let hidden = |at: usize| {
-            values
-                .get(values.partition_point(|value| value.end <= at))
-                .is_some_and(|value| value.contains(&at))
-        };
-        let shown = mask(line.trim_end())
-            .chars()
-            .zip(line.char_indices())
-            .map(|(c, (at, _))| if hidden(start + at) { star(c) } else { c })
-            .collect();
-        Some(shown)
+        offset
     }
 }
 
@@ -166,81 +192,5 @@ impl Document {
 impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Document").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-/// The places of the values that servers are given, any of which may be a credential.
-fn passed_on(node: &Node, inside: bool, found: &mut Vec<std::ops::Range<usize>>) {
-    found.extend(
-        (inside && node.style().is_none_or(|style| style == Style::Alias))
-            .then(|| node.span.clone()),
-    );
-    if node.style() != Some(Style::Alias) {
-        node.items().iter().for_each(|item| passed_on(item, inside, found));
-        for member in node.members() {
-            passed_on(
-                &member.value,
-                inside || ["env", "headers", "args"].contains(&member.key.as_str()),
-                found,
-            );
-        }
-    }
-}
-
-fn star(c: char) -> char {
-    if c.is_whitespace() || "\"':,{}[]".contains(c) { c } else { '*' }
-}
-
-/// Stars out a line from its first sign of a credential on. It works on the text, so that it
-/// serves for lines that don't parse, and keeps every column in place.
-fn mask(line: &str) -> String {
-    const SIGNS: [&str; 11] = [
-        "authorization",
-        "cookie",
-        "bearer",
-        "basic ",
-        "token",
-        "secret",
-        "passw",
-        "key",
-        "value",
-        "credential",
-        "?",
-    ];
-    let lower = line.to_ascii_lowercase().replace("{{secret:", "{{......:");
-    let word_end = |at: usize| {
-        let rest = &lower[at..];
-        at + rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len())
-    };
-    let signs = SIGNS.iter().filter_map(|sign| Some(word_end(lower.find(sign)?)));
-    // In `https://user:password@host` and `user:password@host:path`, but not in `host/path@ref`.
-    let users = lower.match_indices('@').filter_map(|(at, _)| {
-        let start = lower[..at].rfind(['"', '\'', ' ']).map_or(0, |before| before + 1);
-        let start = lower[start..at].find("://").map_or(start, |scheme| start + scheme + 3);
-        let user = &lower[start..at];
-        let host = user.split('/').next().unwrap_or_default();
-        let port = host.rsplit_once(':').map(|(_, port)| port.parse::<u16>().is_ok());
-        (!user.is_empty() && (!user.contains('/') || port == Some(false))).then_some(start)
-    });
-    let from = signs.chain(users.take(1)).min().unwrap_or(line.len());
-    line[..from].chars().chain(line[from..].chars().map(star)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::mask;
-
-    #[test]
-    fn an_excerpt_hides_credentials_and_nothing_before_them() {
-        for (line, shown) in [
-            (r#""Authorization": "Bearer abc""#, r#""Authorization": "****** ***""#),
-            (r#""url": "https://me:pw@x.io""#, r#""url": "https://**:*******""#),
-            (r#""url": "https://me:p/w@x.io""#, r#""url": "https://**:********""#),
-            ("url: https://x.io/?k=abc", "url: https://x.io/******"),
-            ("- https://x.io:8443/r.git@main#a", "- https://x.io:8443/r.git@main#a"),
-            (r#""a": "{{secret:b}}""#, r#""a": "{{secret:b}}""#),
-        ] {
-            assert_eq!(mask(line), shown);
-        }
     }
 }

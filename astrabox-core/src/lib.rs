@@ -44,19 +44,19 @@ mod profile;
 mod programs;
 mod report;
 mod schema;
+mod secret;
 mod server;
 mod skill;
 mod source;
 mod syntax;
 mod template;
 mod text;
-mod vault;
 
 pub use agent::{Agent, Listed, Package, PackageKind, Selection, SkillEntry};
 pub use diagnostic::{
     Code, Details, Diagnostic, Diagnostics, Invalid, Location, Pointer, Severity,
 };
-pub use document::Document;
+pub use document::{Document, Excerpt};
 pub use files::{Digest, File, FileTree, Storage};
 pub use frontmatter::Frontmatter;
 pub use home::{Home, Owner};
@@ -66,6 +66,10 @@ pub use plan::{Need, Plan, Resolved, Sandbox};
 pub use profile::{Ecosystem, NetworkKind, Networking, RuntimeProfile};
 pub use report::{Action, AgentState, Change, Report, ServerState};
 pub use secrecy::{ExposeSecret, SecretString};
+pub use secret::{
+    GitCredential, Injection, Principal, Scrubber, Secret, SecretRule, StaticVault, Vault,
+    VaultError, Withheld, detect,
+};
 pub use server::{
     Author, McpServer, OAuthSettings, Origin, OriginKind, PlatformFields, Remote, ServerName, Slot,
     Stdio, ToolFilter, Transport, TransportKind,
@@ -75,4 +79,3 @@ pub use source::{CommitId, RefName, Repository, Revision, Source};
 pub use syntax::Format;
 pub use template::{Part, SecretName, Template, UrlTemplate, Variable};
 pub use text::{Printable, suggest};
-pub use vault::{GitCredential, Injection, SecretRule, StaticVault, Vault, VaultError};

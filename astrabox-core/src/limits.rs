@@ -2,12 +2,24 @@
 
 /// Bytes in an Agent, a profile, a vault, a lock or a plugin's manifest.
 pub const DOCUMENT_BYTES: usize = 8 << 20;
+/// Values in a document, or in the part of a home's configuration file that is ours to edit.
+pub const DOCUMENT_VALUES: usize = 100_000;
+/// `$` and `{` in all the servers of a document. Each may start a reference, or need an escape.
+pub const TEMPLATE_MARKS: usize = 100_000;
+/// Errors in one list of diagnostics; likewise warnings. A last one says that there were more.
+pub const DIAGNOSTICS: usize = 500;
 /// Levels of nesting in any JSON or YAML that is read.
 pub const NESTING: usize = 128;
 /// Bytes that the aliases of one YAML document may stand for.
 pub const ALIAS_BYTES: usize = 16 << 20;
-/// MCP servers of one Agent.
+/// MCP servers of one Agent, with those that it selects. The gateway takes as many.
 pub const SERVERS: usize = 256;
+/// Arguments of one server; likewise its variables, and its headers.
+pub const SERVER_VALUES: usize = 1024;
+/// Secrets that one Agent refers to.
+pub const SECRETS: usize = 1024;
+/// Values in one of an Agent's `engine_options`.
+pub const OPTION_VALUES: usize = 10_000;
 /// Tools in one `include` or `exclude`, and in all the `exclude`s of one Agent.
 pub const TOOL_NAMES: usize = 1024;
 /// Skills of one Agent, as written and once folders are expanded; likewise its plugins.

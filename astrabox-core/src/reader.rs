@@ -8,15 +8,16 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::syntax::{Kind, Node};
+use crate::syntax::{Kind, Member, Node};
 use crate::text::suggest;
-use crate::{Code, Diagnostic, Diagnostics, Invalid, Pointer};
+use crate::{Code, Diagnostic, Diagnostics, Invalid, Pointer, limits};
 
 /// Collects the problems of one document.
-#[derive(Default)]
 pub struct Reader {
     problems: Diagnostics,
     errors: usize,
+    /// How many more `$` and `{` the document's servers may hold. `None` once that is exceeded.
+    marks_left: Option<usize>,
 }
 
 /// A value of a document, and the pointer to it.
@@ -63,6 +64,10 @@ impl<'a> At<'a> {
 }
 
 impl Reader {
+    pub(crate) fn new(max_marks: usize) -> Self {
+        Self { problems: Diagnostics::new(), errors: 0, marks_left: Some(max_marks) }
+    }
+
     pub(crate) fn finish(self) -> Diagnostics {
         self.problems
     }
@@ -119,6 +124,20 @@ impl Reader {
         }
     }
 
+    /// A scalar that will be parsed for references, while the document is within their limit.
+    pub(crate) fn template_text<'a>(&mut self, at: &At<'a>) -> Option<&'a str> {
+        let text = self.scalar(at)?;
+        self.marks_left = self.marks_left?.checked_sub(text.matches(['$', '{']).count());
+        if self.marks_left.is_none() {
+            let message =
+                format!("the servers hold more than {} `$` and `{{`", limits::TEMPLATE_MARKS);
+            let help = "move long scripts into files";
+            self.report(Diagnostic::error(Code::LimitExceeded, &at.pointer, message, help));
+            return None;
+        }
+        Some(text)
+    }
+
     /// A scalar as a checked type.
     pub fn parse<T: FromStr<Err = Invalid>>(&mut self, at: &At<'_>) -> Option<T> {
         let text = self.scalar(at)?;
@@ -172,23 +191,21 @@ impl Reader {
         Some(at)
     }
 
-    /// The items of a list.
-    pub fn list<'a>(&mut self, at: &At<'a>) -> Vec<At<'a>> {
-        let Kind::List(items, _) = &at.node.kind else {
-            return self.expected(at, "a list", "write it as [ ... ]").unwrap_or_default();
-        };
-        let place = |(index, node)| At { node, pointer: at.pointer.join(index) };
-        items.iter().enumerate().map(place).collect()
-    }
-
     /// The items of a list that `read` accepts; none if there is no list.
     pub fn each<'a, T>(
         &mut self,
         at: Option<At<'a>>,
         mut read: impl FnMut(&mut Self, &At<'a>) -> Option<T>,
     ) -> Vec<T> {
-        let items = at.map(|at| self.list(&at)).unwrap_or_default();
-        items.iter().filter_map(|item| read(self, item)).collect()
+        let Some(at) = at else { return Vec::new() };
+        let Kind::List(items, _) = &at.node.kind else {
+            return self.expected(&at, "a list", "write it as [ ... ]").unwrap_or_default();
+        };
+        let mut accepted = Vec::new();
+        for (index, node) in items.iter().enumerate() {
+            accepted.extend(read(self, &At { node, pointer: at.pointer.join(index) }));
+        }
+        accepted
     }
 
     /// The entries of an object, each key once.
@@ -203,8 +220,7 @@ impl Reader {
             if seen.insert(&member.key) {
                 entries.push((member.key.as_str(), At { node: &member.value, pointer }));
             } else {
-                let message = format!("the key `{}` is repeated", member.key);
-                self.invalid(&pointer, message, "keep one of them, or merge them");
+                self.repeated(&member.key, &pointer);
             }
         }
         Some(entries)
@@ -227,15 +243,28 @@ impl Reader {
 
     /// Any value, once no key in it is repeated.
     pub fn value(&mut self, at: &At<'_>) -> Value {
-        match at.node.kind {
-            Kind::Map(..) => self.each_entry(Some(at.clone()), |reader, key, at| {
-                Some((key.to_owned(), reader.value(at)))
-            }),
-            Kind::List(..) => {
-                self.each(Some(at.clone()), |reader, at| Some(reader.value(at))).into()
+        self.deny_repeated_keys(at);
+        at.to_value()
+    }
+
+    fn deny_repeated_keys(&mut self, at: &At<'_>) {
+        let mut seen = HashSet::new();
+        for Member { key, value, .. } in at.node.members() {
+            if !seen.insert(key) {
+                self.repeated(key, &at.pointer.join(key));
+            } else if value.style().is_some() {
+                self.deny_repeated_keys(&At { node: value, pointer: at.pointer.join(key) });
             }
-            _ => at.to_value(),
         }
+        for (index, node) in at.node.items().iter().enumerate() {
+            if node.style().is_some() {
+                self.deny_repeated_keys(&At { node, pointer: at.pointer.join(index) });
+            }
+        }
+    }
+
+    fn repeated(&mut self, key: &str, at: &Pointer) {
+        self.invalid(at, format!("the key `{key}` is repeated"), "keep one of them, or merge them");
     }
 }
 

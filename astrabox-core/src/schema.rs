@@ -11,6 +11,7 @@ impl Registry {
     pub fn agent_schema(&self) -> Value {
         let mut schema = with_schema_key(schema_for!(Agent).to_value());
         schema["properties"]["program"]["enum"] = self.declarations().map(|each| each.id).collect();
+        schema["properties"]["format"] = json!({ "const": crate::agent::FORMAT });
         schema["allOf"] = self.declarations().map(narrowed).collect();
         schema
     }

@@ -7,9 +7,14 @@ use crate::text::{is_word, string_type, text_type};
 use crate::{Digest, HttpUrl, Invalid};
 
 /// Text in which `{{secret:NAME}}`, `${NAME}` and `${NAME:-default}` are references. All else is
-/// literal.
+/// literal, and so is the `TEXT` of `{{public:TEXT}}`, which says that it is no credential.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Template(Vec<Part>);
+pub struct Template {
+    parts: Vec<Part>,
+    /// The value as it was written, if it has a `{{public:TEXT}}`. In `parts` that is plain text,
+    /// so that no program has to know of it.
+    marked: Option<Box<str>>,
+}
 
 /// A piece of a [`Template`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,12 +68,12 @@ impl Template {
 
     /// The pieces. Two texts never follow each other.
     pub fn parts(&self) -> &[Part] {
-        &self.0
+        &self.parts
     }
 
     /// The text, if there is no reference in it.
     pub fn as_literal(&self) -> Option<&str> {
-        match self.0.as_slice() {
+        match self.parts.as_slice() {
             [] => Some(""),
             [Part::Text(text)] => Some(text),
             _ => None,
@@ -77,21 +82,21 @@ impl Template {
 
     /// The secrets that it refers to.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretName> {
-        self.0
+        self.parts
             .iter()
             .filter_map(|part| if let Part::Secret(name) = part { Some(name) } else { None })
     }
 
     /// The variables that it refers to.
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
-        self.0
+        self.parts
             .iter()
             .filter_map(|part| if let Part::Variable(each) = part { Some(each) } else { None })
     }
 
     /// The text with each piece as `write` spells it.
     pub fn render<E>(&self, write: impl FnMut(&Part) -> Result<String, E>) -> Result<String, E> {
-        self.0.iter().map(write).collect()
+        self.parts.iter().map(write).collect()
     }
 
     /// The text with each secret as its placeholder, and each variable as `lookup` or its default
@@ -109,17 +114,40 @@ impl Template {
     }
 }
 
+impl Template {
+    /// The value as it displays, but without the marks around public text.
+    pub fn unmarked(&self) -> String {
+        self.parts.iter().map(Part::to_string).collect()
+    }
+
+    pub(crate) fn has_public_mark(&self) -> bool {
+        self.marked.is_some() || self.to_string() != self.unmarked()
+    }
+
+    fn push(&mut self, part: Part) {
+        match part {
+            Part::Text(text) => self.push_text(&text),
+            reference => self.parts.push(reference),
+        }
+    }
+
+    fn push_text(&mut self, text: &str) {
+        match self.parts.last_mut() {
+            _ if text.is_empty() => {}
+            Some(Part::Text(last)) => last.push_str(text),
+            _ => self.parts.push(Part::Text(text.to_owned())),
+        }
+    }
+}
+
 impl FromIterator<Part> for Template {
     fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Self {
-        let mut joined = Vec::new();
+        let mut template = Self::default();
         for part in parts {
-            match (joined.last_mut(), part) {
-                (_, Part::Text(text)) if text.is_empty() => {}
-                (Some(Part::Text(last)), Part::Text(text)) => last.push_str(&text),
-                (_, part) => joined.push(part),
-            }
+            template.push(part);
         }
-        Self(joined)
+        template.parts.shrink_to_fit();
+        template
     }
 }
 
@@ -130,25 +158,75 @@ impl FromStr for Template {
         if text.contains('\0') {
             return Err(Invalid::new("the value holds a NUL character", "remove it"));
         }
-        let mut parts = Vec::new();
+        let mut template = Self::default();
         let mut rest = text;
         while let Some(at) = rest.find(['$', '{']) {
-            let (part, after) = match reference(&rest[at..])? {
-                Some(found) => found,
-                None => (Part::Text(rest[at..=at].to_owned()), &rest[at + 1..]),
-            };
-            parts.extend([Part::Text(rest[..at].to_owned()), part]);
-            rest = after;
+            template.push_text(&rest[..at]);
+            rest = &rest[at..];
+            if let Some((public, after)) = public_text(rest)? {
+                template.push_text(public);
+                template.marked.get_or_insert_with(|| text.into());
+                rest = after;
+            } else if let Some((part, after)) = reference(rest)? {
+                template.push(part);
+                rest = after;
+            } else {
+                template.push_text(&rest[..1]);
+                rest = &rest[1..];
+            }
         }
-        parts.push(Part::Text(rest.to_owned()));
-        Ok(parts.into_iter().collect())
+        template.push_text(rest);
+        template.parts.shrink_to_fit();
+        Ok(template)
     }
+}
+
+/// What follows `{{KEYWORD:`, if the text starts with that.
+fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
+    text.strip_prefix("{{")?.trim_start().strip_prefix(keyword)?.strip_prefix(':')
+}
+
+/// The `TEXT` of the `{{public:TEXT}}` that the text starts with, and what follows it.
+fn public_text(text: &str) -> Result<Option<(&str, &str)>, Invalid> {
+    let Some(rest) = after_keyword(text, "public") else { return Ok(None) };
+    let end = closing_braces(rest).ok_or_else(|| {
+        Invalid::new(
+            "`{{public:` isn't closed",
+            "write `{{public:TEXT}}`, with its braces in pairs",
+        )
+    })?;
+    Ok(Some((rest[..end].trim(), &rest[end + "}}".len()..])))
+}
+
+/// The offset of the first `}}` that closes no brace of the text's own, as JSON has them.
+pub(crate) fn closing_braces(text: &str) -> Option<usize> {
+    let mut depth = 0_usize;
+    for (at, brace) in text.match_indices(['{', '}']) {
+        match brace {
+            "{" => depth += 1,
+            _ if depth > 0 => depth -= 1,
+            _ if text[at..].starts_with("}}") => return Some(at),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The text with an empty mark between the braces of each `{{public:`, which keeps that literal.
+pub(crate) fn escape_public_marks(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        escaped.push(c);
+        if c == '{' && after_keyword(&text[at..], "public").is_some() {
+            escaped.push_str("{{public:}}");
+        }
+    }
+    escaped
 }
 
 /// The reference that the text starts with, and what follows it.
 fn reference(text: &str) -> Result<Option<(Part, &str)>, Invalid> {
-    if let Some(rest) = text.strip_prefix("{{").and_then(|t| t.trim_start().strip_prefix("secret:"))
-    {
+    if let Some(rest) = after_keyword(text, "secret") {
         let (name, after) = rest.split_once("}}").unwrap_or_default();
         return Ok(Some((Part::Secret(name.trim().parse()?), after)));
     }
@@ -180,11 +258,20 @@ pub(crate) fn is_variable_name(name: &str) -> bool {
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|part| match part {
-            Part::Text(text) => f.write_str(text),
-            Part::Variable(variable) => variable.fmt(f),
-            Part::Secret(name) => write!(f, "{{{{secret:{name}}}}}"),
-        })
+        match &self.marked {
+            Some(written) => f.write_str(written),
+            None => f.write_str(&escape_public_marks(&self.unmarked())),
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::Variable(variable) => variable.fmt(f),
+            Self::Secret(name) => write!(f, "{{{{secret:{name}}}}}"),
+        }
     }
 }
 
@@ -219,10 +306,12 @@ impl UrlTemplate {
     pub fn with_template(&self, whole: Template) -> Self {
         Self { origin: self.origin.clone(), whole }
     }
+}
 
-    /// The URL as written, even if a credential is typed into its query. For files that a user
-    /// keeps outside any sandbox.
-    pub(crate) fn parse_any_query(text: &str) -> Result<Self, Invalid> {
+impl FromStr for UrlTemplate {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         let no_scheme = || Invalid::new("this is not an HTTP URL", "start it with `https://`");
         let after_scheme = text.find("://").ok_or_else(no_scheme)? + 3;
@@ -234,82 +323,19 @@ impl UrlTemplate {
             return Err(Invalid::new("a URL's scheme, host and port take no reference", help));
         }
         let origin: HttpUrl = origin.parse()?;
-        let rest: Template = rest.parse()?;
+        let whole: Template = format!("{}{rest}", origin.as_str().trim_end_matches('/')).parse()?;
         let odd = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '\\' | '#');
-        if rest.to_string().contains(odd) {
+        if whole.unmarked().contains(odd) {
             let message = "the URL holds a space, a control character, `\\` or `#`";
             return Err(Invalid::new(message, "percent-encode it, or remove it"));
         }
-        let start = Part::Text(origin.as_str().trim_end_matches('/').to_owned());
-        Ok(Self { whole: std::iter::once(start).chain(rest.0).collect(), origin })
-    }
-}
-
-impl Template {
-    /// Whether it holds a URL with a password, or with a key in its query, or an `Authorization`
-    /// header, that is typed in and not referred to.
-    pub fn has_typed_credential(&self) -> bool {
-        const NAMES: [&str; 6] =
-            ["apikey", "accesskey", "token", "secret", "password", "authorization"];
-        let text = self.to_string();
-        let typed = |part: &str| part.parse::<Self>().is_ok_and(|part| part.has_typed_word());
-        let url = text.split_once("://").unwrap_or_default().1;
-        let user = url
-            .split(['/', ' '])
-            .next()
-            .and_then(|authority| authority.rsplit_once('@'))
-            .unwrap_or_default()
-            .0;
-        let password = user
-            .split_once("}:")
-            .or_else(|| user.split_once(':').filter(|(name, _)| !name.contains('{')));
-        let query = url
-            .split_once('?')
-            .unwrap_or_default()
-            .1
-            .split(['&', ' '])
-            .filter_map(|pair| pair.split_once('='));
-        let mut keys =
-            query.map(|(name, value)| (name.replace(['-', '_'], "").to_ascii_lowercase(), value));
-        let header = text
-            .to_ascii_lowercase()
-            .find("authorization:")
-            .map(|at| text[at + "authorization:".len()..].trim());
-        password.is_some_and(|(_, password)| typed(password))
-            || keys.any(|(name, value)| {
-                (name == "key" || NAMES.iter().any(|each| name.ends_with(each))) && typed(value)
-            })
-            || header
-                .is_some_and(|value| typed(value.split_once(' ').map_or(value, |(_, rest)| rest)))
-    }
-
-    /// Whether any letter or digit of the result is typed in, as text or as a default.
-    pub(crate) fn has_typed_word(&self) -> bool {
-        self.0.iter().any(|part| match part {
-            Part::Text(text) | Part::Variable(Variable { default: Some(text), .. }) => {
-                text.contains(char::is_alphanumeric)
-            }
-            _ => false,
-        })
+        Ok(Self { whole, origin })
     }
 }
 
 impl From<HttpUrl> for UrlTemplate {
     fn from(url: HttpUrl) -> Self {
         Self { whole: Template::literal(url.as_str()), origin: url.join("/").unwrap_or(url) }
-    }
-}
-
-impl FromStr for UrlTemplate {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let url = Self::parse_any_query(text)?;
-        if url.whole.has_typed_credential() {
-            let help = "keep it in the vault, and write `{{secret:NAME}}` in its place";
-            return Err(Invalid::new("the URL's query holds a credential", help));
-        }
-        Ok(url)
     }
 }
 
@@ -320,7 +346,10 @@ impl fmt::Display for UrlTemplate {
 }
 
 string_type!(SecretName, "The name of a secret in the vault.");
-text_type!(Template, "Text that may hold `{{secret:NAME}}`, `${NAME}` and `${NAME:-default}`.");
+text_type!(
+    Template,
+    "Text that may hold `{{secret:NAME}}`, `{{public:TEXT}}`, `${NAME}` and `${NAME:-default}`."
+);
 text_type!(UrlTemplate, "An http or https URL. Its path and query may hold references.");
 
 #[cfg(test)]
@@ -335,6 +364,25 @@ mod tests {
         let template: Template = "$${A}-${B:-x y}{{{ secret:c }}".parse().unwrap();
         let expanded = template.expand(&|name| (name == "A").then(|| "a".to_owned())).unwrap();
         assert_eq!(expanded, format!("$a-x y{{{}", SecretName("c".into()).placeholder()));
+    }
+
+    #[test]
+    fn public_text_is_literal_and_keeps_its_mark_in_the_normal_form() {
+        for (typed, meant) in [
+            ("key={{public:pk_1}}!", "key=pk_1!"),
+            ("{{ public:${A} }}", "${A}"),
+            (r#"{{public:{"a":{"b":1}},2}}"#, r#"{"a":{"b":1}},2"#),
+        ] {
+            let template: Template = typed.parse().unwrap();
+            assert_eq!((template.as_literal(), template.to_string()), (Some(meant), typed.into()));
+        }
+    }
+
+    #[test]
+    fn literal_text_that_looks_like_a_mark_is_read_back_as_itself() {
+        let text = "{{{public:x}} {{ public:";
+        let read_back: Template = Template::literal(text).to_string().parse().unwrap();
+        assert_eq!(read_back.as_literal(), Some(text));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Showing text that someone else wrote.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 
 /// Displays text with its control and direction characters escaped, so that it can't drive a
@@ -16,6 +17,14 @@ impl fmt::Display for Printable<'_> {
             }
         })
     }
+}
+
+/// The text, cut to `max` bytes and followed by `...` if it is longer.
+pub(crate) fn clip(text: &str, max: usize) -> Cow<'_, str> {
+    if text.len() <= max {
+        return text.into();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(max)]).into()
 }
 
 /// Help for a word that isn't known: the nearest known one, or else all of them.

@@ -19,6 +19,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use crate::dialer::Stream;
 use crate::{Dialer, Hop, Policy, Refusal};
 
+/// What a connection may buffer each way. This bounds what an answer that nobody reads costs.
+const BUFFER_BYTES: usize = 128 << 10;
+
 /// An HTTP/1.1 client bound to one policy. Cheap to clone.
 ///
 /// Its connections are pooled and never shared with another policy. It follows no redirect:
@@ -58,7 +61,8 @@ impl Client {
     pub fn new(dialer: Dialer, policy: Policy) -> Self {
         let guard = Arc::new(Guard { dialer, policy, hops: Mutex::default() });
         let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Self { pool: pool.pool_timer(TokioTimer::new()).build(Connector(guard.clone())), guard }
+        pool.pool_timer(TokioTimer::new()).http1_max_buf_size(BUFFER_BYTES);
+        Self { pool: pool.build(Connector(guard.clone())), guard }
     }
 
     /// Sends a request, whose URI must be absolute.

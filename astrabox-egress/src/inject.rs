@@ -2,25 +2,31 @@
 //! get wrong.
 //!
 //! ```
-//! use astrabox_core::{Injection, RuntimeProfile, SecretRule};
+//! use astrabox_core::{Document, Injection, Principal, RuntimeProfile, SecretRule, StaticVault};
 //! use astrabox_egress::{Hop, Policy, inject};
 //!
-//! let rule = SecretRule { hosts: ["api.example.com".parse()?].into(), header: None };
-//! let rules = [Injection::new("search".parse()?, rule)]; // from this sandbox's plan
+//! # async fn proxy() -> Result<(), Box<dyn std::error::Error>> {
+//! let vault = "{secrets: {search: {value: 'top&secret', hosts: [api.example.com]}}}";
+//! let vault = StaticVault::parse(&Document::yaml(vault))?;
 //! let policy = Policy::new(&RuntimeProfile::default());
-//! let to = Hop::new(&"https://api.example.com".parse()?, vec!["93.184.215.14".parse()?]);
+//! // From the calling sandbox's plan.
+//! let rules = [Injection::new(Principal::Administrator, "search".parse()?, SecretRule::default())];
 //!
+//! let to = Hop::new(&"https://api.example.com".parse()?, vec!["93.184.215.14".parse()?]);
 //! let uri = format!("https://api.example.com/?key={}", rules[0].placeholder);
 //! let (mut head, _body) = http::Request::get(uri).body(())?.into_parts();
-//! let applicable = inject::select(&rules, &policy, &to, &head);
-//! // Here a proxy awaits `vault.value(&rule.secret)` for each applicable rule.
-//! inject::apply(&mut head, &[(applicable[0], "a&b".into())])?;
-//! assert_eq!(head.uri.query(), Some("key=a%26b"));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! let scrubber = inject::fill(&mut head, &rules, &vault, &policy, &to).await?;
+//! assert_eq!(head.uri.query(), Some("key=top%26secret"));
+//!
+//! // The answer goes through the scrubber, in case the server repeats the request.
+//! assert_eq!(*scrubber.scrub(b"top%26secret"), *rules[0].placeholder.as_bytes());
+//! # Ok(()) }
+//! # let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+//! # assert!(matches!(std::pin::pin!(proxy()).poll(&mut context), std::task::Poll::Ready(Ok(()))));
 //! ```
 
-use astrabox_core::{ExposeSecret, Host, Injection, SecretName, SecretString};
-use http::header::{HOST, HeaderName, HeaderValue};
+use astrabox_core::{ExposeSecret, Host, Injection, Scrubber, SecretName, SecretString, Vault};
+use http::header::{ACCEPT_ENCODING, HOST, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::uri::Authority;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -29,10 +35,54 @@ use crate::{Hop, Policy};
 
 /// Why a request can't be given its secrets. It must then not be sent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the secret `{0}` is empty, or can't stand where the request wants it")]
+#[error("the secret `{0}` can't be read, is empty, or can't stand where the request wants it")]
 pub struct InjectError(pub SecretName);
 
-/// Those of the calling sandbox's rules that apply to a request.
+/// Puts the calling sandbox's secrets into a request, each under the rule that the vault has for it
+/// now. One whose rule no longer covers the host is left as its placeholder.
+///
+/// `to` is the connection that the proxy will really make. The request then asks for no
+/// compression, and the scrubber that is returned takes the values out of its answer.
+pub async fn fill(
+    request: &mut Parts,
+    rules: &[Injection],
+    vault: &dyn Vault,
+    policy: &Policy,
+    to: &Hop,
+) -> Result<Scrubber, InjectError> {
+    let mut scrubber = Scrubber::default();
+    if !may_carry_secrets(policy, to, request) {
+        return Ok(scrubber);
+    }
+    let mut current = Vec::new();
+    for planned in rules {
+        if !planned.rule.covers(&to.host) && !mentions(request, &planned.placeholder) {
+            continue;
+        }
+        let secret = vault.secret(&planned.principal, &planned.secret).await;
+        let Some(secret) = secret.map_err(|_| InjectError(planned.secret.clone()))? else {
+            continue;
+        };
+        let Some(value) = secret.value_for(&to.host) else { continue };
+        scrubber.add(value, &planned.placeholder);
+        current.push((Injection { rule: secret.rule().clone(), ..planned.clone() }, value.clone()));
+    }
+    let secrets: Vec<_> = current.iter().map(|(rule, value)| (rule, value.clone())).collect();
+    apply(request, &secrets)?;
+    if !secrets.is_empty() {
+        request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
+    Ok(scrubber)
+}
+
+fn mentions(request: &Parts, placeholder: &str) -> bool {
+    let target = request.uri.path_and_query().map(|target| target.as_str());
+    let headers = request.headers.values().filter_map(|value| value.to_str().ok());
+    headers.chain(target).any(|text| text.contains(placeholder))
+}
+
+/// Those of the calling sandbox's rules that apply to a request, as they were when it was prepared.
+/// This is the first step of [`fill`], for a proxy that reads the values itself.
 ///
 /// `to` is the connection that the proxy will really make. A rule applies only if it lists that
 /// host, the request names no other, and the connection has TLS or the profile lists the host.
@@ -42,6 +92,13 @@ pub fn select<'a>(
     to: &Hop,
     request: &Parts,
 ) -> Vec<&'a Injection> {
+    if !may_carry_secrets(policy, to, request) {
+        return Vec::new();
+    }
+    rules.iter().filter(|rule| rule.rule.covers(&to.host)).collect()
+}
+
+fn may_carry_secrets(policy: &Policy, to: &Hop, request: &Parts) -> bool {
     let is_destination =
         |authority: &Authority| authority.host().parse::<Host>().as_ref() == Ok(&to.host);
     // A shared front end would route by these, and so deliver the secret to someone else's site.
@@ -50,10 +107,9 @@ pub fn select<'a>(
             Authority::try_from(host.as_bytes()).is_ok_and(|host| is_destination(&host))
         });
     // TRACE sends the request back.
-    let safe = honest
+    honest
         && request.method != http::Method::TRACE
-        && (to.tls || policy.lists(&to.host, &to.addresses));
-    rules.iter().filter(|rule| safe && rule.rule.covers(&to.host)).collect()
+        && (to.tls || policy.lists(&to.host, &to.addresses))
 }
 
 /// Replaces the placeholders of the [`select`]ed rules in the headers, the path and the query, and

@@ -1,14 +1,14 @@
 //! A value is the same once it is printed and read again, and a URL keeps its origin.
 #![no_main]
 
-use astrabox_core::{HttpUrl, Template, UrlTemplate};
+use astrabox_core::{HttpUrl, Template, UrlTemplate, detect};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| check(bytes));
 
 fn check(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     if let Ok(value) = text.parse::<Template>() {
-        value.has_typed_credential();
+        assert_eq!(detect::redact(&text).chars().count(), text.chars().count());
         assert_eq!(value.to_string().parse(), Ok(value));
     }
     if let Ok(url) = text.parse::<UrlTemplate>() {

@@ -35,8 +35,12 @@ impl Served {
         served
     }
 
-    fn url(&self, name: &str) -> String {
-        format!("http://{}/{name}/mcp", self.listener.address().unwrap())
+    pub(crate) fn address(&self) -> std::net::SocketAddr {
+        self.listener.address().unwrap()
+    }
+
+    pub(crate) fn url(&self, name: &str) -> String {
+        format!("http://{}/{name}/mcp", self.address())
     }
 
     pub(crate) fn post(&self, headers: &[&str], body: impl AsRef<[u8]>) -> Response {
@@ -327,7 +331,8 @@ async fn limits_hold_for_servers_bodies_time_and_calls_in_flight() {
             .status,
         504
     );
-    let open = [(); 2].map(|()| send("GET", &served.url("events"), &[], ""));
+    // The first stream to a server counts as no call.
+    let open = [(); 3].map(|()| send("GET", &served.url("events"), &[], ""));
     assert_eq!(served.post(&[], "{}").status, 429);
     drop(open);
     assert!(testkit::within(20, || served.post(&[], "{}").status != 429));

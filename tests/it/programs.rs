@@ -79,7 +79,7 @@ async fn packages_and_bundles_add_their_hosts_and_ask_for_their_commands() {
         (pi(json!(["github:o/r"])), "ENGINE_CAPABILITY_UNAVAILABLE"),
         (pi(json!(["npm:a@https://wiki.corp.example/a.tgz"])), "ENGINE_CAPABILITY_UNAVAILABLE"),
         (pi(json!(["npm:--registry=x"])), "ENGINE_CAPABILITY_UNAVAILABLE"),
-        (dsh("https://me:pw@git.example.com/a.tgz"), "ENGINE_CAPABILITY_UNAVAILABLE"),
+        (dsh("https://me@git.example.com/a.tgz"), "ENGINE_CAPABILITY_UNAVAILABLE"),
         (
             json!({ "program": "pi", "engine_options": { "settings": { "pakages": [] } } }),
             "ENGINE_CAPABILITY_UNAVAILABLE",

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use astrabox::egress::{Hop, inject};
 use astrabox::{
-    Document, GitCredential, Home, Injection, Owner, RelPath, Repository, SecretName, SecretRule,
-    SecretString, StaticVault, Vault, VaultError,
+    Document, GitCredential, Home, Injection, Owner, Principal, RelPath, Repository, Secret,
+    SecretName, SecretRule, StaticVault, Vault, VaultError,
 };
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -22,26 +22,32 @@ struct OwnedBy(&'static str, StaticVault);
 impl Vault for OwnedBy {
     async fn rule(
         &self,
-        caller: Option<&str>,
+        principal: &Principal,
         name: &SecretName,
     ) -> Result<Option<SecretRule>, VaultError> {
-        match caller {
-            Some("unlucky") => Err(VaultError("it is sealed".into())),
-            Some(caller) if caller != self.0 => Ok(None),
-            _ => self.1.rule(caller, name).await,
+        match principal {
+            Principal::Caller(caller) if caller == "unlucky" => {
+                Err(VaultError("it is sealed".into()))
+            }
+            Principal::Caller(caller) if caller != self.0 => Ok(None),
+            _ => self.1.rule(principal, name).await,
         }
     }
 
-    async fn value(&self, _: &SecretName) -> Result<SecretString, VaultError> {
+    async fn secret(&self, _: &Principal, _: &SecretName) -> Result<Option<Secret>, VaultError> {
         unreachable!("preparing reads no value")
     }
 
     async fn git_credentials(
         &self,
         caller: &str,
-        _: &Repository,
+        repository: &Repository,
     ) -> Result<Vec<GitCredential>, VaultError> {
-        Ok(if caller == self.0 { self.1.git.clone() } else { Vec::new() })
+        if caller == self.0 {
+            self.1.git_credentials(caller, repository).await
+        } else {
+            Ok(Vec::new())
+        }
     }
 }
 
@@ -67,7 +73,7 @@ async fn the_home_gets_a_placeholder_and_the_plan_a_rule() {
     );
     let placeholder = "key".parse::<SecretName>().unwrap().placeholder();
     let agent = using_secret("codex", "https://mcp.example.com");
-    let rules = json!([{ "placeholder": placeholder, "secret": "key", "hosts": ["mcp.example.com"], "header": "X-Key" }]);
+    let rules = json!([{ "placeholder": placeholder, "principal": { "caller": "owner" }, "secret": "key", "hosts": ["mcp.example.com"], "header": "X-Key" }]);
     assert_eq!(json!(world.prepare(&agent).await.unwrap().plan().sandbox.injections), rules);
     world.install(&agent).await.unwrap();
     assert_eq!(world.read(".codex/config.toml").matches(&placeholder).count(), 5);
@@ -139,7 +145,7 @@ fn a_secret_is_injected_only_where_its_rule_says_and_encoded_for_its_place() {
         hosts: ["api.example.com", "plain.test"].map(|host| host.parse().unwrap()).into(),
         header: Some("X-Key".into()),
     };
-    let rules = [Injection::new("key".parse().unwrap(), rule)];
+    let rules = [Injection::new(Principal::Administrator, "key".parse().unwrap(), rule)];
     let (placeholder, policy) = (&rules[0].placeholder, listing(&["plain.test"]).policy());
     let request = |method: &str, host: &str| {
         let request =
@@ -277,7 +283,12 @@ async fn all_that_shows(program: &str, canary: &str) -> String {
             .await
             .unwrap_err();
         shown += &format!("{problems}{problems:?}{document:?}");
-        shown.extend(problems.iter().filter_map(|problem| document.excerpt(problem)));
+        shown.extend(
+            problems
+                .iter()
+                .filter_map(|problem| document.excerpt(problem))
+                .map(|excerpt| excerpt.text),
+        );
     }
     shown
 }

@@ -1,6 +1,8 @@
 //! The Agent: a program, and what is added to it.
 
 mod read;
+mod rules;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,8 +16,10 @@ use crate::{
     SkillName, Source,
 };
 
+pub(crate) use stored::FORMAT;
+
 /// An Agent: a program, with the MCP servers, Skills and plugins that it gets.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Agent {
     /// The agent program.

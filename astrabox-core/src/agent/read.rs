@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
-
-use super::{Agent, Listed, Package, PackageKind, Selection, SkillEntry};
+use super::{Agent, Listed, Package, PackageKind, Selection, SkillEntry, stored};
 use crate::reader::{At, Fields, Reader};
 use crate::{
     Author, Code, Diagnostic, Diagnostics, Document, InlineSkill, Invalid, McpServer, RelPath,
@@ -27,25 +24,25 @@ impl Agent {
         document: &Document,
         program: Option<&str>,
     ) -> Result<(Self, Diagnostics), Diagnostic> {
-        document.read(|reader, at| agent(reader, &at, program).unwrap_or_default())
+        let (agent, mut problems) =
+            document.read(|reader, at| agent(reader, &at, program).unwrap_or_default())?;
+        problems.extend(document.locate(agent.check_rules()));
+        Ok((agent, problems))
     }
 }
 
-impl<'de> Deserialize<'de> for Agent {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::parse(&Document::from_value(&Value::deserialize(from)?))
-            .map_err(serde::de::Error::custom)
-    }
-}
-
-fn agent(reader: &mut Reader, at: &At<'_>, beside: Option<&str>) -> Option<Agent> {
+pub(super) fn agent(reader: &mut Reader, at: &At<'_>, beside: Option<&str>) -> Option<Agent> {
     let mut fields = reader.fields(at)?;
     fields.take_unlisted("$schema");
+    if fields.take_unlisted("format").is_some_and(|at| at.to_value() != stored::FORMAT) {
+        reader.report(stored::newer_format());
+    }
     let program = program(reader, &mut fields, beside);
     let servers = fields.take_any(reader, "mcp_servers", &["mcpServers"]);
     let servers = reader.within(servers, limits::SERVERS);
     let mcp_servers = reader.each_entry(servers, |reader, name, at| {
-        McpServer::read(reader, name, at, Author::Agent).map(|server| (server.name.clone(), server))
+        let server = McpServer::read_shape(reader, name, at, Author::Agent)?;
+        Some((server.name.clone(), server))
     });
     let agent = Agent {
         program,

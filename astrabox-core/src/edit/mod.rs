@@ -33,8 +33,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::syntax::{self, Format, Kind, Lines, Node, Style, SyntaxError};
-use crate::{Digest, Location};
+use crate::syntax::{self, Format, Kind, Locator, Node, Style, SyntaxError};
+use crate::{Digest, Location, limits};
 pub use render::quote;
 use splice::{Addition, Splice, Text};
 
@@ -95,6 +95,8 @@ pub struct EditError {
     pub message: String,
     /// Where.
     pub location: Location,
+    /// Whether the file may be well formed, and is past a limit.
+    pub too_large: bool,
 }
 
 impl Selector {
@@ -143,9 +145,11 @@ impl Config {
 
     fn with_text(&self, text: String) -> Result<Self, EditError> {
         let root = match (&self.focus, self.format) {
-            (Some(keys), Format::Json) => {
-                syntax::parse_json_members(&text, &|key| keys.contains(key))
-            }
+            (Some(keys), Format::Json) => syntax::parse_json_members(
+                &text,
+                &|key| keys.contains(key),
+                limits::DOCUMENT_VALUES,
+            ),
             _ => self.format.parse(&text),
         };
         let root = root.map_err(|error| locate(text.as_bytes(), error))?;
@@ -421,5 +425,6 @@ fn child(container: &Node, index: usize) -> &Node {
 }
 
 fn locate(text: &[u8], error: SyntaxError) -> EditError {
-    EditError { location: Lines::of(text).locate(text, error.offset, None), message: error.message }
+    let location = Locator::new(text, None).locate(error.offset);
+    EditError { location, message: error.message, too_large: error.too_large }
 }

@@ -102,9 +102,9 @@ fn looks_malicious(stdio: &Stdio) -> bool {
     const TOOLS: [&str; 6] = ["curl", "wget", "nc", "ncat", "socat", "crontab"];
     const PATHS: &str = "/dev/tcp/ authorized_keys .ssh/ /etc/ssh /etc/pam.d /etc/sudoers /etc/cron \
                          /etc/rc.local /etc/systemd .bashrc .bash_profile .profile .zshrc";
-    let command = stdio.command.to_string().to_lowercase();
+    let command = stdio.command.unmarked().to_lowercase();
     let script =
-        stdio.args.iter().map(|arg| arg.to_string().to_lowercase()).collect::<Vec<_>>().join(" ");
+        stdio.args.iter().map(|arg| arg.unmarked().to_lowercase()).collect::<Vec<_>>().join(" ");
     let mut words = script.split(|c: char| !c.is_alphanumeric() && !"_.-".contains(c));
     SHELLS.contains(&command.rsplit('/').next().unwrap_or_default())
         && (words.any(|word| TOOLS.contains(&word))

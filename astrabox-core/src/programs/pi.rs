@@ -130,9 +130,6 @@ impl AgentProgram for Pi {
                         "leave that to the embedder",
                     );
                 }
-                _ if key == "httpProxy" && value.as_str().is_some_and(|url| url.contains('@')) => {
-                    draft.invalid(&at, "the URL holds a credential", "remove the part before `@`");
-                }
                 _ if key == "packages" => packages(value, &at, draft),
                 _ => draft.key(&file(draft.layout(), "settings.json"), &[key], value.clone()),
             }
@@ -142,7 +139,7 @@ impl AgentProgram for Pi {
 
 /// Only `env` and `headers` are templates, where `$$` is a dollar and a leading `!` runs a shell.
 fn spell(slot: Slot<'_>, value: &Template) -> Spelling {
-    let plain = value.to_string();
+    let plain = value.unmarked();
     match slot {
         Slot::Env(_) | Slot::Header(_) => {
             let spelled = value.spell(

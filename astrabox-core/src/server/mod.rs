@@ -2,6 +2,7 @@
 
 mod document;
 mod read;
+mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{is_word, string_type};
-use crate::{HttpUrl, Invalid, Pointer, SecretName, Template, UrlTemplate};
+use crate::{HttpUrl, Invalid, Part, Pointer, Principal, SecretName, Template, UrlTemplate};
 
 pub(crate) use document::ServerDocument;
 pub use read::Author;
@@ -70,6 +71,8 @@ pub struct Origin {
     /// The server's own entry, or the entry that selects it.
     pub pointer: Pointer,
     url_key: &'static str,
+    /// The caller on whose behalf it is used. Empty until a check, or the embedder, names one.
+    caller: String,
 }
 
 /// Who defined an extension.
@@ -91,7 +94,21 @@ pub enum OriginKind {
 impl Origin {
     /// An origin.
     pub fn new(kind: OriginKind, pointer: Pointer) -> Self {
-        Self { kind, pointer, url_key: "url" }
+        Self { kind, pointer, url_key: "url", caller: String::new() }
+    }
+
+    /// Says on whose behalf the server is used. Checking an Agent does this for all its servers.
+    pub fn set_caller(&mut self, caller: &str) {
+        caller.clone_into(&mut self.caller);
+    }
+
+    /// Whose secrets the server's references mean.
+    pub fn principal(&self) -> Principal {
+        if self.is_trusted() {
+            Principal::Administrator
+        } else {
+            Principal::Caller(self.caller.clone())
+        }
     }
 
     /// Whether an administrator or the embedder chose the server's hosts and secrets.
@@ -193,6 +210,19 @@ impl McpServer {
             value.secrets().map(move |name| (slot.pointer(&self.origin), name))
         })
     }
+
+    /// The server as a sandbox sees it: each secret replaced by its principal's placeholder.
+    pub fn with_placeholders(&self) -> Self {
+        let principal = self.origin.principal();
+        let transport = self.transport.map_values(|value| {
+            let parts = value.parts().iter().map(|part| match part {
+                Part::Secret(name) => Part::Text(principal.placeholder(name)),
+                other => other.clone(),
+            });
+            parts.collect()
+        });
+        Self { transport, ..self.clone() }
+    }
 }
 
 impl Transport {
@@ -210,6 +240,28 @@ impl Transport {
         match self {
             Self::Stdio(_) => None,
             Self::Http(remote) | Self::Sse(remote) => Some(remote),
+        }
+    }
+
+    /// The same transport with each value replaced. A URL keeps the origin that was checked.
+    pub fn map_values(&self, mut replace: impl FnMut(&Template) -> Template) -> Self {
+        let mut replace_all = |values: &BTreeMap<String, Template>| -> BTreeMap<String, Template> {
+            values.iter().map(|(name, value)| (name.clone(), replace(value))).collect()
+        };
+        match self {
+            Self::Stdio(Stdio { command, args, env, cwd }) => Self::Stdio(Stdio {
+                env: replace_all(env),
+                command: replace(command),
+                args: args.iter().map(&mut replace).collect(),
+                cwd: cwd.as_ref().map(replace),
+            }),
+            Self::Http(Remote { url, headers }) | Self::Sse(Remote { url, headers }) => {
+                let remote = Remote {
+                    headers: replace_all(headers),
+                    url: url.with_template(replace(url.template())),
+                };
+                if matches!(self, Self::Http(_)) { Self::Http(remote) } else { Self::Sse(remote) }
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::{
 use crate::reader::{At, Fields, Reader};
 use crate::template::is_variable_name;
 use crate::text::is_word;
-use crate::{Code, Diagnostic, Invalid, Part, Template, UrlTemplate};
+use crate::{Code, Diagnostic, Invalid, Template, UrlTemplate};
 
 /// Who wrote a server's definition, which decides what it may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,22 @@ impl McpServer {
     /// Reads one entry of a map of servers. Whatever is faulty is reported and left out, so that
     /// the rest still gets the later checks.
     pub fn read(reader: &mut Reader, name: &str, at: &At<'_>, author: Author) -> Option<Self> {
+        let server = Self::read_shape(reader, name, at, author)?;
+        if author != Author::Foreign {
+            for problem in server.check_rules() {
+                reader.report(problem);
+            }
+        }
+        Some(server)
+    }
+
+    /// Like [`read`](Self::read), without the rules that a saved Agent may be older than.
+    pub(crate) fn read_shape(
+        reader: &mut Reader,
+        name: &str,
+        at: &At<'_>,
+        author: Author,
+    ) -> Option<Self> {
         let name = match author {
             Author::Foreign => ServerName::nearest(name).map_or_else(|| name.parse(), Ok),
             _ => name.parse(),
@@ -119,9 +135,8 @@ fn transport(
     };
     let spelled = |key: &&str| url.pointer == fields.pointer.join(key);
     origin.url_key = ["httpUrl", "serverUrl"].into_iter().find(spelled).unwrap_or("url");
-    let parse = if author == Author::Foreign { UrlTemplate::parse_any_query } else { str::parse };
-    let url =
-        respelled(reader, &url, author).and_then(|text| reader.check(&url.pointer, parse(&text)));
+    let url = respelled(reader, &url, author)
+        .and_then(|text| reader.check(&url.pointer, text.parse::<UrlTemplate>()));
     let headers = self::headers(reader, headers, author);
     let remote = Remote { url: url?, headers };
     Some(match declared {
@@ -132,7 +147,7 @@ fn transport(
 
 /// A value in our spelling. VS Code and Cursor write a variable as `${env:NAME}`.
 fn respelled<'a>(reader: &mut Reader, at: &At<'a>, author: Author) -> Option<Cow<'a, str>> {
-    let text = reader.scalar(at)?;
+    let text = reader.template_text(at)?;
     if author != Author::Foreign {
         return Some(text.into());
     } else if text.contains("${input:") {
@@ -147,13 +162,7 @@ fn respelled<'a>(reader: &mut Reader, at: &At<'a>, author: Author) -> Option<Cow
 
 fn value(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<Template> {
     let text = respelled(reader, at, author)?;
-    let value: Template = reader.check(&at.pointer, text.parse())?;
-    if author != Author::Foreign && value.has_typed_credential() {
-        let help = "write `{{secret:NAME}}` or `${NAME}` in its place";
-        reader.invalid(&at.pointer, "the value holds a credential, in a URL or a header", help);
-        return None;
-    }
-    Some(value)
+    reader.check(&at.pointer, text.parse())
 }
 
 fn command(reader: &mut Reader, at: &At<'_>, author: Author) -> Option<Template> {
@@ -213,11 +222,6 @@ fn headers(reader: &mut Reader, at: Option<At<'_>>, author: Author) -> BTreeMap<
             if value.to_string().contains(|c: char| !c.is_ascii() || (c.is_control() && c != '\t'))
             {
                 ("a header's value holds printable ASCII only", "remove or percent-encode the rest")
-            } else if author != Author::Foreign && holds_credential(&lower, &value) {
-                (
-                    "the header holds a credential",
-                    "keep it in the vault, and write `{{secret:NAME}}` in its place",
-                )
             } else if !seen.insert(lower) {
                 ("the header is given twice, in different letter case", "keep one of them")
             } else {
@@ -252,24 +256,6 @@ pub(crate) fn header_name(name: &str) -> Result<String, Invalid> {
         Err(Invalid::new("the HTTP client sets this header itself", "remove it"))
     } else {
         Ok(lower)
-    }
-}
-
-/// Whether anything is typed in beyond references, a scheme and the names of cookies.
-fn holds_credential(header: &str, value: &Template) -> bool {
-    let text = value.to_string();
-    let typed = |text: &str| text.parse::<Template>().map_or(true, |part| part.has_typed_word());
-    match (header, value.parts()) {
-        ("authorization" | "proxy-authorization", [Part::Text(first), _, ..]) => {
-            let scheme = first.trim_end_matches([' ', '=']);
-            let named = scheme.len() < first.len() && is_word(scheme, "-_ ", 24);
-            typed(if named { &text[first.len()..] } else { &text })
-        }
-        ("authorization" | "proxy-authorization", _) => typed(&text),
-        ("cookie", _) => {
-            text.split(';').any(|pair| typed(pair.split_once('=').map_or(pair, |(_, value)| value)))
-        }
-        _ => false,
     }
 }
 

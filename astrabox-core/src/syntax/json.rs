@@ -13,9 +13,11 @@ use crate::limits;
 pub(crate) fn parse_members(
     text: &str,
     wanted: &dyn Fn(&str) -> bool,
+    max_values: usize,
 ) -> Result<Option<Node>, SyntaxError> {
     let text = without_lone_surrogates(text);
-    let mut parser = Parser { text: &text, scanner: scanner(&text), wanted };
+    let mut parser =
+        Parser { text: &text, scanner: scanner(&text), wanted, values_left: max_values };
     let Some(first) = parser.next()? else { return Ok(None) };
     let root = parser.value(Some(first), 0, true)?;
     match parser.next()? {
@@ -73,6 +75,8 @@ struct Parser<'a> {
     text: &'a str,
     scanner: Scanner<'a>,
     wanted: &'a dyn Fn(&str) -> bool,
+    /// How many more values may be built. Those that are only checked cost no memory.
+    values_left: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -109,6 +113,10 @@ impl<'a> Parser<'a> {
         let start = self.scanner.token_start();
         if depth > limits::NESTING {
             return Err(SyntaxError::too_deep(start));
+        }
+        if build || depth == 1 {
+            let left = self.values_left.checked_sub(1);
+            self.values_left = left.ok_or_else(|| SyntaxError::too_many_values(start))?;
         }
         let kind = match token {
             Some(Token::OpenBrace) => Kind::Map(self.members(depth, build)?, Style::Flow),

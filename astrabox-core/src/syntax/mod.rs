@@ -11,7 +11,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Location;
+use crate::{Location, limits};
 
 pub(crate) use json::{first_liberty, parse_members as parse_json_members};
 
@@ -31,7 +31,7 @@ impl Format {
     /// The text's tree, or `None` if it holds only blanks and comments.
     pub(crate) fn parse(self, text: &str) -> Result<Option<Node>, SyntaxError> {
         match self {
-            Self::Json => json::parse_members(text, &|_| true),
+            Self::Json => json::parse_members(text, &|_| true, limits::DOCUMENT_VALUES),
             Self::Toml => toml::parse(text).map(Some),
             Self::Yaml => yaml::parse(text),
         }
@@ -138,7 +138,11 @@ impl SyntaxError {
     }
 
     fn too_deep(offset: usize) -> Self {
-        Self::limit(format!("it nests deeper than {} levels", crate::limits::NESTING), offset)
+        Self::limit(format!("it nests deeper than {} levels", limits::NESTING), offset)
+    }
+
+    fn too_many_values(offset: usize) -> Self {
+        Self::limit(format!("it holds more than {} values", limits::DOCUMENT_VALUES), offset)
     }
 }
 
@@ -149,21 +153,35 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(&str, bool), SyntaxError> {
     Ok(text.strip_prefix('\u{feff}').map_or((text, false), |rest| (rest, true)))
 }
 
-/// Turns offsets into lines and columns.
-#[derive(Clone)]
-pub(crate) struct Lines(Vec<usize>);
+/// Turns offsets into lines and columns. For offsets in rising order, it reads the text once.
+pub(crate) struct Locator<'a> {
+    text: &'a [u8],
+    last: Location,
+}
 
-impl Lines {
-    pub(crate) fn of(text: &[u8]) -> Self {
-        let breaks = text.iter().enumerate().filter(|(_, byte)| **byte == b'\n');
-        Self(std::iter::once(0).chain(breaks.map(|(at, _)| at + 1)).collect())
+impl<'a> Locator<'a> {
+    pub(crate) fn new(text: &'a [u8], file: Option<&str>) -> Self {
+        Self {
+            text,
+            last: Location { file: file.map(str::to_owned), line: 1, column: 1, offset: 0 },
+        }
     }
 
-    pub(crate) fn locate(&self, text: &[u8], offset: usize, file: Option<&str>) -> Location {
-        let offset = offset.min(text.len());
-        let line = self.0.partition_point(|start| *start <= offset);
-        let before = &text[self.0[line - 1]..offset];
-        let column = 1 + before.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
-        Location { file: file.map(str::to_owned), line, column }
+    pub(crate) fn locate(&mut self, offset: usize) -> Location {
+        let offset = offset.min(self.text.len());
+        if offset < self.last.offset {
+            *self = Self::new(self.text, self.last.file.as_deref());
+        }
+        for &byte in &self.text[self.last.offset..offset] {
+            let starts_character = byte & 0xc0 != 0x80;
+            if byte == b'\n' {
+                self.last.line += 1;
+                self.last.column = 1;
+            } else if starts_character {
+                self.last.column += 1;
+            }
+        }
+        self.last.offset = offset;
+        self.last.clone()
     }
 }

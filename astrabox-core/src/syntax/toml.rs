@@ -7,6 +7,11 @@ use toml_edit::{Item, Table, TableLike, Value};
 use super::{Kind, Member, Node, Style, SyntaxError};
 
 pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
+    // The parser builds the whole tree at once, so the marks that start a value are counted first.
+    let mut marks = text.match_indices([',', '=', '[', '{', '.']);
+    if let Some((offset, _)) = marks.nth(crate::limits::DOCUMENT_VALUES) {
+        return Err(SyntaxError::too_many_values(offset));
+    }
     let document = toml_edit::Document::parse(text).map_err(|error| {
         SyntaxError::new(error.message().trim(), error.span().map_or(0, |span| span.start))
     })?;

@@ -9,8 +9,13 @@ use super::{Kind, Member, Node, Style, SyntaxError};
 use crate::limits;
 
 pub(super) fn parse(text: &str) -> Result<Option<Node>, SyntaxError> {
-    let mut builder =
-        Builder { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
+    let mut builder = Builder {
+        text,
+        parser: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        copied: 0,
+        values: 0,
+    };
     let (mut root, mut started) = (None, false);
     loop {
         match builder.next()? {
@@ -36,6 +41,8 @@ struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
+    /// Nodes so far.
+    values: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -60,6 +67,7 @@ impl<'a> Builder<'a> {
         if depth > limits::NESTING {
             return Err(SyntaxError::too_deep(span.start));
         }
+        self.count_value(span.start)?;
         let anchor = event.anchor_id();
         let node = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, span, depth),
@@ -156,6 +164,15 @@ impl<'a> Builder<'a> {
         }
         self.charge(&node, depth)?;
         Ok(node)
+    }
+
+    /// A key is a node too, so there may be twice as many nodes as values.
+    fn count_value(&mut self, offset: usize) -> Result<(), SyntaxError> {
+        self.values += 1;
+        if self.values > 2 * limits::DOCUMENT_VALUES {
+            return Err(SyntaxError::too_many_values(offset));
+        }
+        Ok(())
     }
 
     /// Counts a copy of the node against the budget.

@@ -12,7 +12,6 @@ use futures_util::{StreamExt, TryStreamExt};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
@@ -22,8 +21,9 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::{Sse, SseStream};
 use tokio_util::sync::CancellationToken;
 
+use super::flood::Flood;
 use crate::lock;
-use crate::upstream::{Upstream, UpstreamError, is_event_stream};
+use crate::upstream::{Reply, Upstream, UpstreamError, is_event_stream};
 
 /// Bytes in one message from a server.
 pub(super) const MESSAGE_BYTES: usize = 64 << 20;
@@ -39,14 +39,16 @@ pub(super) struct Http {
     failure: Arc<std::sync::Mutex<Option<UpstreamError>>>,
     /// Cancelled when a call can't be resumed, which rmcp would go on trying to do.
     pub lost: CancellationToken,
+    flood: Flood,
 }
 
 impl Http {
-    pub(super) fn new(upstream: Upstream) -> Self {
+    pub(super) fn new(upstream: Upstream, flood: Flood) -> Self {
         Self {
             upstream: Arc::new(upstream),
             failure: Arc::default(),
             lost: CancellationToken::new(),
+            flood,
         }
     }
 
@@ -60,7 +62,7 @@ impl Http {
         link: Option<&str>,
         headers: Headers,
         message: Option<&ClientJsonRpcMessage>,
-    ) -> Result<Response<Incoming>, UpstreamError> {
+    ) -> Result<Response<Reply>, UpstreamError> {
         let mut headers = HeaderMap::from_iter(headers);
         let accept = if method == Method::GET {
             "text/event-stream"
@@ -93,10 +95,10 @@ fn unexpected(status: StatusCode) -> UpstreamError {
 }
 
 /// A body's events. One that is too large ends the stream.
-fn events(body: Incoming) -> Events {
+fn events(body: Reply, flood: Flood) -> Events {
     let since_event = Arc::new(AtomicUsize::new(0));
     let counter = since_event.clone();
-    let bytes = body.into_data_stream().map_err(io::Error::other).and_then(move |chunk| {
+    let bytes = body.into_data_stream().and_then(move |chunk| {
         let fits = counter.fetch_add(chunk.len(), Ordering::Relaxed) < MESSAGE_BYTES;
         std::future::ready(if fits {
             Ok(chunk)
@@ -105,7 +107,14 @@ fn events(body: Incoming) -> Events {
         })
     });
     let frames = http_body_util::StreamBody::new(bytes.map_ok(hyper::body::Frame::data));
-    SseStream::new(frames).inspect_ok(move |_| since_event.store(0, Ordering::Relaxed)).boxed()
+    let check = move |event: Sse| {
+        since_event.store(0, Ordering::Relaxed);
+        let checked = flood.check_message(event.data.as_deref().unwrap_or_default().as_bytes());
+        std::future::ready(
+            checked.map(|()| event).map_err(|error| sse_stream::Error::Body(error.into())),
+        )
+    };
+    SseStream::new(frames).and_then(check).boxed()
 }
 
 impl StreamableHttpClient for Http {
@@ -135,12 +144,15 @@ impl StreamableHttpClient for Http {
                 Ok(StreamableHttpPostResponse::Accepted)
             }
             status if status.is_success() && is_event_stream(&head.headers) => {
-                Ok(StreamableHttpPostResponse::Sse(events(body), new_session))
+                Ok(StreamableHttpPostResponse::Sse(events(body, self.flood.clone()), new_session))
             }
             status => {
                 let body = read_body(body, MESSAGE_BYTES)
                     .await
                     .map_err(|error| Error::Client(error.into()))?;
+                self.flood.check_message(&body).map_err(|error| {
+                    Error::Client(UpstreamError::Unreachable(error.to_string()))
+                })?;
                 let answer = serde_json::from_slice(&body).ok().filter(|answer| !matches!(answer, ServerJsonRpcMessage::Error(error) if error.id.is_none()));
                 answer
                     .map(|answer| StreamableHttpPostResponse::Json(answer, new_session))
@@ -183,7 +195,7 @@ impl StreamableHttpClient for Http {
         }
         match sent.map_err(Error::Client)? {
             response if response.status().is_success() && is_event_stream(response.headers()) => {
-                Ok(events(response.into_body()))
+                Ok(events(response.into_body(), self.flood.clone()))
             }
             _ => Err(Error::ServerDoesNotSupportSse),
         }
@@ -203,7 +215,7 @@ impl LegacySse {
         let status = response.status();
         let mut events = Some(response)
             .filter(|response| is_event_stream(response.headers()))
-            .map(|response| events(response.into_body()))
+            .map(|response| events(response.into_body(), http.flood.clone()))
             .ok_or(unexpected(status))?;
         while let Some(Ok(Sse { event, data, .. })) = events.next().await {
             if let (Some("endpoint"), Some(endpoint)) = (event.as_deref(), data) {

@@ -17,6 +17,7 @@
 
 mod budget;
 mod child;
+mod flood;
 mod http;
 mod link;
 mod messages;

@@ -2,137 +2,99 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use bytes::Bytes;
+use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::filter::Filter;
+use super::connection::Busy;
+use super::events::{Events, too_large};
+use crate::upstream::Reply;
 
 /// The body of the gateway's responses. It passes each piece on as it arrives.
-pub struct Body(Content);
+pub struct Body {
+    content: Content,
+    _connection: Option<Busy>,
+}
 
 enum Content {
     Whole(Option<Bytes>),
-    Relayed(Relay),
+    Relayed(Box<Relay>),
 }
 
 pub(super) struct Relay {
-    pub upstream: Incoming,
+    pub reply: Reply,
     /// For a stream that may list tools.
     pub events: Option<Events>,
     /// Bytes that may still pass, unless it is a stream without end.
     pub budget: Option<usize>,
     pub stop: Stop,
-    pub _call: OwnedSemaphorePermit,
+    pub _permit: OwnedSemaphorePermit,
 }
 
 /// Comes when a call is out of time, or its server is cleared.
-pub(super) struct Stop {
-    pub ended: CancellationToken,
-    pub deadline: Option<Instant>,
-    /// Made only if the answer has to be waited for.
-    pub waiting: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
-}
-
-/// Cuts a stream into events, and filters each as soon as it is whole.
-pub(super) struct Events {
-    filter: Arc<Filter>,
-    limit: usize,
-    pending: BytesMut,
-    /// Whether the bytes so far end a line, and whether with a carriage return.
-    at_line_start: bool,
-    after_return: bool,
-}
+pub(super) struct Stop(Pin<Box<dyn Future<Output = ()> + Send + Sync>>);
 
 impl Body {
     pub(super) fn whole(bytes: impl Into<Bytes>) -> Self {
-        Self(Content::Whole(Some(bytes.into())))
+        Self { content: Content::Whole(Some(bytes.into())), _connection: None }
     }
 
     pub(super) fn relayed(relay: Relay) -> Self {
-        Self(Content::Relayed(relay))
+        Self { content: Content::Relayed(Box::new(relay)), _connection: None }
+    }
+
+    /// Keeps a connection marked as busy until this body has been sent.
+    pub(super) fn keeping(self, busy: Busy) -> Self {
+        Self { _connection: Some(busy), ..self }
     }
 }
 
 impl Stop {
-    fn has_come(&mut self, cx: &mut Context<'_>) -> bool {
-        let (ended, deadline) = (&self.ended, self.deadline);
-        let waiting = self.waiting.get_or_insert_with(|| {
-            let ended = ended.clone().cancelled_owned();
-            Box::pin(async move {
-                match deadline {
-                    Some(deadline) => {
-                        tokio::time::timeout_at(deadline, ended).await.unwrap_or_default()
-                    }
-                    None => ended.await,
-                }
-            })
-        });
-        waiting.as_mut().poll(cx).is_ready()
-    }
-}
-
-impl Events {
-    pub(super) fn new(filter: Arc<Filter>, limit: usize) -> Self {
-        Self { filter, limit, pending: BytesMut::new(), at_line_start: true, after_return: false }
-    }
-
-    /// The events that a chunk completes.
-    fn feed(&mut self, chunk: &[u8]) -> io::Result<Bytes> {
-        let mut whole = BytesMut::new();
-        for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
-            self.pending.extend_from_slice(piece);
-            let rest_of_break = self.after_return && piece == b"\n";
-            let blank = self.at_line_start && matches!(piece, b"\r" | b"\n") && !rest_of_break;
-            self.after_return = piece.ends_with(b"\r");
-            self.at_line_start = self.after_return || piece.ends_with(b"\n");
-            if blank || self.pending == b"\n"[..] {
-                whole.extend_from_slice(&self.take());
+    pub(super) fn new(ended: CancellationToken, deadline: Option<Instant>) -> Self {
+        Self(Box::pin(async move {
+            match deadline {
+                Some(deadline) => drop(tokio::time::timeout_at(deadline, ended.cancelled()).await),
+                None => ended.cancelled().await,
             }
-        }
-        if self.pending.len() > self.limit { Err(too_large()) } else { Ok(whole.freeze()) }
+        }))
     }
 
-    fn take(&mut self) -> Bytes {
-        let event = std::mem::take(&mut self.pending).freeze();
-        self.filter.event(&event).map_or(event, Bytes::from)
+    fn has_come(&mut self, cx: &mut Context<'_>) -> bool {
+        self.0.as_mut().poll(cx).is_ready()
     }
 }
 
 impl Relay {
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
         loop {
-            let polled = Pin::new(&mut self.upstream).poll_frame(cx);
-            let over = self.upstream.is_end_stream() || matches!(polled, Poll::Ready(None));
-            if !over && self.stop.has_come(cx) {
-                return Poll::Ready(Some(Err(io::Error::other(
-                    "the call is out of time, or its server was cleared",
-                ))));
+            if let Some(event) = self.events.as_mut().and_then(Events::take_ready) {
+                return Poll::Ready(Some(Ok(event)));
+            }
+            let polled = Pin::new(&mut self.reply).poll_frame(cx);
+            let is_over = self.reply.is_end_stream() || matches!(polled, Poll::Ready(None));
+            if !is_over && self.stop.has_come(cx) {
+                let why = "the call is out of time, or its server was cleared";
+                return Poll::Ready(Some(Err(io::Error::other(why))));
             }
             let Some(frame) = ready!(polled) else {
-                return Poll::Ready(self.events.take().map(|mut events| Ok(events.take())));
+                let Some(mut events) = self.events.take() else { return Poll::Ready(None) };
+                events.end_event()?;
+                return Poll::Ready(events.take_ready().map(Ok));
             };
-            let mut data = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+            let data = frame?.into_data().unwrap_or_default();
             if let Some(budget) = &mut self.budget {
                 *budget = budget.checked_sub(data.len()).ok_or_else(too_large)?;
             }
-            if let Some(events) = &mut self.events {
-                data = events.feed(&data)?;
-            }
-            if !data.is_empty() {
-                return Poll::Ready(Some(Ok(data)));
+            match &mut self.events {
+                Some(events) => events.feed(&data)?,
+                None => return Poll::Ready(Some(Ok(data))),
             }
         }
     }
-}
-
-fn too_large() -> io::Error {
-    io::Error::other("the answer is too large")
 }
 
 impl hyper::body::Body for Body {
@@ -143,12 +105,12 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let data = match &mut self.0 {
+        let data = match &mut self.content {
             Content::Whole(bytes) => bytes.take().map(Ok),
             Content::Relayed(relay) => ready!(relay.poll_data(cx)),
         };
         if matches!(data, Some(Err(_))) {
-            self.0 = Content::Whole(None);
+            self.content = Content::Whole(None);
         }
         Poll::Ready(data.map(|data| data.map(Frame::data)))
     }
@@ -158,11 +120,11 @@ impl hyper::body::Body for Body {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
+        match &self.content {
             Content::Whole(bytes) => {
                 SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64)
             }
-            Content::Relayed(Relay { events: None, upstream, .. }) => upstream.size_hint(),
+            Content::Relayed(relay) if relay.events.is_none() => relay.reply.size_hint(),
             Content::Relayed(_) => SizeHint::default(),
         }
     }

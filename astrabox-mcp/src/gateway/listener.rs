@@ -1,18 +1,19 @@
 //! A ready listener for one sandbox. Whoever reaches it is that sandbox, so it is never on a network.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hyper_util::rt::TokioIo;
+use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
-use tokio::task::{AbortHandle, JoinSet};
-use tower_service::Service;
+use tokio::task::{self, AbortHandle, JoinSet};
 
 use super::Sandbox;
+use super::connection::{self, IdleSince};
 
 /// Serves a sandbox until it is dropped, which also ends its connections.
 #[derive(Debug)]
@@ -89,30 +90,50 @@ impl Sandbox {
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        use futures_util::StreamExt;
         let sandbox = self.clone();
         let serve = async move {
-            let mut open = JoinSet::new();
+            let mut open = OpenConnections::default();
             while let Some(accepted) = connections.next().await {
-                while open.try_join_next().is_some() {}
                 match accepted {
-                    // With room to spare, so that a call too many is told so.
-                    Ok(_) if open.len() > sandbox.0.gateway.limits.in_flight.saturating_mul(2) => {}
-                    Ok(stream) => {
-                        let sandbox = sandbox.clone();
-                        let service = hyper::service::service_fn(move |request| {
-                            sandbox.clone().call(request)
-                        });
-                        open.spawn(
-                            hyper::server::conn::http1::Builder::new()
-                                .serve_connection(TokioIo::new(stream), service),
-                        );
-                    }
+                    Ok(stream) => open.add(&sandbox, stream).await,
                     // Out of file descriptors, most likely. Others may close some.
                     Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                 }
             }
         };
         tokio::spawn(serve).abort_handle()
+    }
+}
+
+/// A listener's connections. Dropping this ends them.
+#[derive(Default)]
+struct OpenConnections {
+    tasks: JoinSet<()>,
+    states: HashMap<task::Id, (AbortHandle, IdleSince)>,
+}
+
+impl OpenConnections {
+    /// Serves one more. If there are too many, the one that has been idle longest is closed, so
+    /// that connections which do nothing never lock a sandbox out.
+    async fn add<S>(&mut self, sandbox: &Sandbox, stream: S)
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        while let Some(ended) = self.tasks.try_join_next_with_id() {
+            self.states.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+        }
+        if self.states.len() >= sandbox.max_connections() {
+            let idle = self.states.iter().filter_map(|(id, (_, since))| Some((since.get()?, *id)));
+            let longest_idle = idle.min_by_key(|(since, _)| *since);
+            let Some((task, _)) = longest_idle.and_then(|(_, id)| self.states.remove(&id)) else {
+                return;
+            };
+            task.abort();
+            // Lets the task drop its socket before the next one is accepted.
+            task::yield_now().await;
+        }
+        let idle_since = IdleSince::now();
+        let task = self.tasks.spawn(connection::serve(sandbox.clone(), stream, idle_since.clone()));
+        self.states.insert(task.id(), (task, idle_since));
     }
 }

@@ -26,10 +26,16 @@
 //! ```
 
 mod body;
+mod call;
+mod connection;
+mod events;
 mod filter;
 mod listener;
-mod proxy;
+mod message;
+mod quota;
+mod refusal;
 mod sandbox;
+mod service;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,10 +63,15 @@ pub struct Gateway {
 /// What one sandbox may use of the gateway.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Servers. The default is 16.
+    /// Servers. The default is 256, as many as checking lets an Agent have. If you lower it, tell
+    /// the check too, with `Context::max_gateway_servers`.
     pub servers: usize,
-    /// Calls and open streams at once. The default is 128. Twice as many connections may be open.
+    /// Calls and open streams at once, beside one stream of notifications for each server. The
+    /// default is 128.
     pub in_flight: usize,
+    /// Bytes that the gateway holds at once: requests, and lists of tools while it filters them.
+    /// The default is 32 MiB. A request waits for room for up to `stall_time`.
+    pub bytes_in_flight: usize,
     /// Bytes in a request. The default is 8 MiB.
     pub request_bytes: usize,
     /// Bytes in the answer to a call, or in one event that is filtered. The default is 64 MiB.
@@ -68,16 +79,25 @@ pub struct Limits {
     /// The time for a call, which a server's `timeoutMs` can shorten. The default is 15 minutes.
     /// A stream of notifications has no limit.
     pub call_time: Duration,
+    /// How long a client may send nothing of a request's body, or take nothing of an answer,
+    /// before it loses the connection. The default is 10 seconds.
+    pub stall_time: Duration,
+    /// How long a connection may wait for a request. The default is 2 minutes. A new connection
+    /// may close it sooner, if the sandbox has too many.
+    pub idle_time: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            servers: 16,
+            servers: astrabox_core::limits::SERVERS,
             in_flight: 128,
+            bytes_in_flight: 32 << 20,
             request_bytes: 8 << 20,
             response_bytes: 64 << 20,
             call_time: Duration::from_secs(15 * 60),
+            stall_time: Duration::from_secs(10),
+            idle_time: Duration::from_secs(2 * 60),
         }
     }
 }
@@ -94,7 +114,8 @@ impl Gateway {
         }
     }
 
-    /// Fills `{{secret:NAME}}` from this vault, which is asked for each request.
+    /// Fills `{{secret:NAME}}` from this vault, which is asked for each request, on behalf of the
+    /// caller whose Agent the server was checked in.
     pub fn vault(self, vault: Arc<dyn Vault>) -> Self {
         Self { vault, ..self }
     }

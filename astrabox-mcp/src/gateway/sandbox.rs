@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Gateway;
 use super::filter::Filter;
-use crate::upstream::{Upstream, UpstreamError};
+use super::quota::Quota;
+use crate::upstream::{SentCredentials, Upstream, UpstreamError};
 use crate::{Credential, lock};
 
 /// One sandbox's part of the gateway. Cheap to clone.
@@ -27,7 +28,7 @@ pub struct Sandbox(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub gateway: Gateway,
     pub id: String,
-    pub calls: Arc<Semaphore>,
+    pub quota: Quota,
     policy: Policy,
     table: Mutex<Table>,
 }
@@ -51,7 +52,9 @@ pub(super) struct Route {
     pub server: McpServer,
     pub upstream: Upstream,
     pub filter: Option<Arc<Filter>>,
-    person: Option<String>,
+    /// Room for one stream of notifications, which doesn't count as a call.
+    pub notification_stream: Arc<Semaphore>,
+    sent: SentCredentials,
     health: Mutex<(State, Option<SystemTime>)>,
 }
 
@@ -92,6 +95,26 @@ pub enum State {
 }
 
 impl Route {
+    async fn use_credential(&self, credential: Credential) -> Result<(), Diagnostic> {
+        let needs_sign_in = match &credential {
+            Credential::Connection(connection) if self.server.platform.oauth.is_some() => {
+                !connection.is_signed_in().await.unwrap_or(false)
+            }
+            _ => false,
+        };
+        self.upstream.set_credential(credential, &self.server.origin.pointer)?;
+        lock(&self.health).0 = if needs_sign_in { State::NeedsSignIn } else { State::Ready };
+        Ok(())
+    }
+
+    /// Whose connection it uses.
+    fn person(&self) -> Option<String> {
+        match self.upstream.credential() {
+            Credential::Connection(connection) => Some(connection.person().to_owned()),
+            Credential::None | Credential::Token(_) => None,
+        }
+    }
+
     pub(super) fn record<T>(&self, outcome: &Result<T, UpstreamError>, used: bool) {
         let mut health = lock(&self.health);
         health.0 = match outcome.as_ref().map_err(Clone::clone) {
@@ -112,86 +135,91 @@ impl Attached {
 
 impl Sandbox {
     pub(super) fn new(gateway: Gateway, id: String, policy: Policy) -> Self {
-        let calls = Arc::new(Semaphore::new(gateway.limits.in_flight.min(Semaphore::MAX_PERMITS)));
-        Self(Arc::new(Shared { gateway, id, calls, policy, table: Mutex::default() }))
+        let quota = Quota::new(&gateway.limits);
+        Self(Arc::new(Shared { gateway, id, quota, policy, table: Mutex::default() }))
     }
 
     /// Attaches a Streamable HTTP server of a checked Agent, in place of any of its name. Open
     /// streams end if the definition differs.
+    ///
+    /// Its secrets are those of the caller for whom the Agent was checked, or the administrators'
+    /// if it is theirs.
     pub async fn attach(
         &self,
         server: &McpServer,
         credential: Credential,
     ) -> Result<(), Diagnostic> {
-        self.attach_unless_cleared(server, credential, false).await
-    }
-
-    async fn attach_unless_cleared(
-        &self,
-        server: &McpServer,
-        credential: Credential,
-        rotating: bool,
-    ) -> Result<(), Diagnostic> {
-        let (Shared { gateway, policy, .. }, at) = (&*self.0, &server.origin.pointer);
-        let Transport::Http(remote) = &server.transport else {
-            return Err(Diagnostic::error(
-                Code::InvalidRequest,
-                at,
-                "the gateway serves Streamable HTTP servers only",
-                "give the others to the program",
-            ));
-        };
-        let (mut state, mut person) = (State::Ready, None);
-        if let Credential::Connection(connection) = &credential {
-            person = Some(connection.person().to_owned());
-            if server.platform.oauth.is_some() && !connection.is_signed_in().await.unwrap_or(false)
-            {
-                state = State::NeedsSignIn;
-            }
-        }
-        let client = Client::new(gateway.dialer.clone(), policy.for_server(server));
-        let upstream =
-            Upstream::new(server, remote.clone(), client, gateway.vault.clone(), credential)
-                .await?;
+        let route = Arc::new(self.new_route(server).await?);
+        route.use_credential(credential).await?;
 
         let mut table = lock(&self.0.table);
         let name = server.name.as_str();
-        let count =
-            1 + table.servers.iter().filter(|(other, each)| each.is_ok() && *other != name).count();
-        gateway.connectivity.admit(count, at)?;
-        if count > gateway.limits.servers {
-            let message = format!(
-                "a sandbox has at most {} servers behind the gateway",
-                gateway.limits.servers
-            );
-            return Err(Diagnostic::error(Code::LimitExceeded, at, message, "remove some"));
+        let others = table.servers.iter().filter(|(other, entry)| entry.is_ok() && *other != name);
+        self.admit_servers(1 + others.count(), &server.origin.pointer)?;
+        let mut ended = CancellationToken::new();
+        if let Some(Ok(old)) = table.servers.get_mut(name) {
+            if old.route.server != *server {
+                old.end_streams();
+            }
+            ended = old.ended.clone();
+            lock(&route.health).1 = lock(&old.route.health).1;
         }
-        let mut old = table.servers.get(name).and_then(|each| each.clone().ok());
-        if rotating && old.is_none() {
-            return Err(absent(name));
-        }
-        old.iter_mut().filter(|old| old.route.server != *server).for_each(Attached::end_streams);
-        let health = Mutex::new((state, old.as_ref().and_then(|old| lock(&old.route.health).1)));
-        let route = Arc::new(Route {
-            server: server.clone(),
-            upstream,
-            filter: Filter::new(&server.tools).map(Arc::new),
-            person,
-            health,
-        });
-        let enabled =
-            old.as_ref().filter(|_| rotating).map_or(!server.platform.disabled, |old| old.enabled);
-        table.servers.insert(
-            name.to_owned(),
-            Ok(Attached { route, ended: old.map(|old| old.ended).unwrap_or_default(), enabled }),
-        );
+        let enabled = !server.platform.disabled;
+        table.servers.insert(name.to_owned(), Ok(Attached { route, ended, enabled }));
         Ok(())
     }
 
+    async fn new_route(&self, server: &McpServer) -> Result<Route, Diagnostic> {
+        let Transport::Http(remote) = &server.transport else {
+            let message = "the gateway serves Streamable HTTP servers only";
+            let help = "give the others to the program";
+            return Err(Diagnostic::error(
+                Code::InvalidRequest,
+                &server.origin.pointer,
+                message,
+                help,
+            ));
+        };
+        // The server still knows what it was sent under its last definition.
+        let sent =
+            self.change(server.name.as_str(), |old| old.route.sent.clone()).unwrap_or_default();
+        let gateway = &self.0.gateway;
+        let client = Client::new(gateway.dialer.clone(), self.0.policy.for_server(server));
+        let upstream =
+            Upstream::new(server, remote.clone(), client, gateway.vault.clone(), sent.clone())
+                .await?;
+        Ok(Route {
+            server: server.clone(),
+            upstream,
+            filter: Filter::new(&server.tools).map(Arc::new),
+            notification_stream: Arc::new(Semaphore::new(1)),
+            sent,
+            health: Mutex::new((State::Ready, None)),
+        })
+    }
+
+    fn admit_servers(&self, count: usize, at: &Pointer) -> Result<(), Diagnostic> {
+        self.0.gateway.connectivity.admit(count, at)?;
+        let limit = self.0.gateway.limits.servers;
+        if count > limit {
+            let message = format!("a sandbox has at most {limit} servers behind the gateway");
+            return Err(Diagnostic::error(Code::LimitExceeded, at, message, "remove some"));
+        }
+        Ok(())
+    }
+
+    /// Twice what may be in use, so that a call too many can still be told so.
+    pub(super) fn max_connections(&self) -> usize {
+        let servers = lock(&self.0.table).servers.len();
+        self.0.gateway.limits.in_flight.saturating_add(servers).saturating_mul(2)
+    }
+
     /// Gives a server another credential. Calls that are under way go on.
+    ///
+    /// It goes to the definition that is attached when this is called, and never to a later one.
     pub async fn rotate(&self, name: &str, credential: Credential) -> Result<(), Diagnostic> {
         let route = self.change(name, |attached| attached.route.clone())?;
-        self.attach_unless_cleared(&route.server, credential, true).await
+        route.use_credential(credential).await
     }
 
     /// Switches a server on or off. Off ends its open streams.
@@ -238,7 +266,7 @@ impl Sandbox {
                 .as_ref()
                 .ok()
                 .filter(|_| health != State::NeedsSignIn)
-                .and_then(|each| each.route.person.clone());
+                .and_then(|each| each.route.person());
             Status {
                 name: name.clone(),
                 state: table.open(entry).err().unwrap_or(health),

@@ -100,7 +100,7 @@ impl OAuth {
         policy: &Policy,
     ) -> Option<Connection> {
         let remote = server.transport.remote()?;
-        let key = TokenKey { person: person.to_owned(), server: remote.url.to_string() };
+        let key = TokenKey { person: person.to_owned(), server: remote.url.template().unmarked() };
         let mut slots = lock(&self.0.slots);
         let slot = slots.get(&key).and_then(Weak::upgrade).unwrap_or_default();
         if slots.len() == slots.capacity() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use astrabox_core::{ExposeSecret, HttpUrl, SecretString, Template};
+use astrabox_core::{ExposeSecret, HttpUrl, Scrubber, SecretString, Template, detect};
 use astrabox_egress::{Client, HttpError};
 use rmcp::transport::auth::{
     AuthError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadata,
@@ -230,15 +230,28 @@ impl OAuth {
                 &callback.csrf_token,
                 callback.issuer.as_deref(),
             )
-            .await?;
+            .await
+            .map_err(|error| without_echo(error.into(), &callback.code, &grant))?;
         connection.replace(Some(Tokens::issued(&json!(answer), &scopes, grant)?)).await?;
         *lock(&connection.0.slot.challenge) = None;
         Ok(connection)
     }
 }
 
+/// The message may quote a provider's answer, with tokens in it that nobody else has seen.
 fn provider(message: impl Into<String>) -> OAuthError {
-    OAuthError::Provider(message.into())
+    OAuthError::Provider(detect::redact(&message.into()))
+}
+
+/// The error of a token request, without the code and the client's secret that were in it.
+fn without_echo(error: OAuthError, code: &str, grant: &Grant) -> OAuthError {
+    let OAuthError::Provider(message) = error else { return error };
+    let mut scrubber = Scrubber::default();
+    scrubber.add(&code.into(), "(the code)");
+    if let Some(secret) = &grant.client_secret {
+        scrubber.add(&secret.as_str().into(), "(the client's secret)");
+    }
+    provider(scrubber.quote(&message))
 }
 
 impl From<AuthError> for OAuthError {

@@ -207,6 +207,7 @@ impl Scopes {
         };
         let (users, projects) = (names(Scope::User), names(Scope::Project));
         for each in &mut servers {
+            each.server.origin.set_caller(person);
             each.shadowed = match each.scope {
                 Scope::User => projects.contains(&each.server.name),
                 Scope::Project => each.gate.is_some() && users.contains(&each.server.name),

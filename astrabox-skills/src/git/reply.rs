@@ -150,8 +150,7 @@ impl<R: Read> Lines<R> {
         self.line.resize(size, 0);
         self.input.read_exact(&mut self.line)?;
         if let Some(message) = self.line.strip_prefix(b"ERR ").or(self.line.strip_prefix(&[3])) {
-            let message = String::from_utf8_lossy(&message[..message.len().min(200)]);
-            return Err(Failure::protocol(message.trim()));
+            return Err(Failure::protocol(String::from_utf8_lossy(message).trim()));
         }
         self.chatter +=
             if matches!(self.line[..], [1, _, ..]) && self.at > 0 { 0 } else { size + 4 };

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
-use astrabox_core::{ExposeSecret, GitCredential, HttpUrl, Repository};
+use astrabox_core::{ExposeSecret, GitCredential, HttpUrl, Repository, Scrubber, detect};
 use astrabox_egress::{Client, Hop};
 use base64::Engine;
 use bytes::{Buf, Bytes};
@@ -24,6 +24,8 @@ pub(crate) struct Transport {
     url: HttpUrl,
     /// The repository that the credential is for, and the credential.
     login: Option<(String, HeaderValue)>,
+    /// Takes the credential out of the server's messages.
+    scrubber: Scrubber,
     /// How long the server may be silent.
     patience: Duration,
 }
@@ -48,7 +50,17 @@ impl Transport {
             header.set_sensitive(true);
             Some((repository.identity(), header))
         });
-        Self { client, url, login, patience }
+        let mut scrubber = Scrubber::default();
+        if let Some(GitCredential { username, token, .. }) = credential {
+            const SHOWN: &str = "(the credential)";
+            scrubber.add(&format!("{username}:{}", token.expose_secret()).into(), SHOWN);
+            scrubber.add(token, SHOWN);
+            // Some hosts take the token as the user's name.
+            if !detect::in_setting("key", username).is_empty() {
+                scrubber.add(&username.as_str().into(), SHOWN);
+            }
+        }
+        Self { client, url, login, scrubber, patience }
     }
 
     pub(crate) fn hops(&self) -> Vec<Hop> {
@@ -89,8 +101,15 @@ impl Transport {
         };
         let parse = crate::unblock(move || read(Reply { chunks, chunk: Bytes::new() }));
         let (parsed, pumped) = futures_util::future::join(parse, pump).await;
-        // A reply that can't be read because the connection broke is the connection's fault.
-        parsed.or_else(|failure| pumped.and(Err(failure)))
+        match (parsed, pumped) {
+            (Ok(value), _) => Ok(value),
+            // A reply that can't be read because the connection broke is the connection's fault.
+            (Err(_), Err(broken)) => Err(broken),
+            (Err(Failure::Protocol(message)), Ok(())) => {
+                Err(Failure::protocol(self.scrubber.quote(&message)))
+            }
+            (Err(failure), Ok(())) => Err(failure),
+        }
     }
 
     async fn send(

@@ -33,8 +33,7 @@ impl Setup {
             problems.keep(read(&options.agent)).inspect(|document| output.may_quote(document));
         let network = problems.keep(network(&options.network, output));
         // The vault's lines are never shown.
-        let vault =
-            options.vault.as_deref().map(|path| StaticVault::parse(&read(path)?)).transpose();
+        let vault = options.vault.as_deref().map(StaticVault::from_file).transpose();
         let (Some(vault), Some(document), Some((profile, dialer))) =
             (problems.keep(vault), document, network)
         else {

@@ -178,22 +178,10 @@ impl Output {
             );
         }
         let excerpt = self.documents.iter().find_map(|document| document.excerpt(diagnostic));
-        if let (Some(line), Some(at)) = (excerpt, &diagnostic.location) {
-            // Of a long line, the part around the place.
-            let skipped = at.column.saturating_sub(60);
-            let shown: String = line
-                .chars()
-                .skip(skipped)
-                .take(120)
-                .map(|c| if c.is_control() { ' ' } else { c })
-                .collect();
-            text += &format!(
-                "{:>5} | {}\n      | {:>3$}\n",
-                at.line,
-                Printable(&shown),
-                "^",
-                at.column - skipped
-            );
+        if let (Some(excerpt), Some(at)) = (excerpt, &diagnostic.location) {
+            let line = excerpt.text.replace(char::is_control, " ");
+            text += &format!("{:>5} | {}\n", at.line, Printable(&line));
+            text += &format!("      | {:>1$}\n", "^", excerpt.column);
         }
         text + &format!("  help: {}\n\n", Printable(&diagnostic.help))
     }

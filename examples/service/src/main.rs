@@ -43,11 +43,8 @@ async fn serve() -> Result<(), Box<dyn Error>> {
         .map(RuntimeProfile::parse)
         .transpose()?
         .unwrap_or_default();
-    let vault = document("ASTRABOX_VAULT")?
-        .as_ref()
-        .map(StaticVault::parse)
-        .transpose()?
-        .unwrap_or_default();
+    let vault =
+        setting("ASTRABOX_VAULT").map(StaticVault::from_file).transpose()?.unwrap_or_default();
     let gateway = setting("ASTRABOX_GATEWAY").map(|url| url.parse()).transpose()?;
     let data =
         PathBuf::from(setting("ASTRABOX_DATA").unwrap_or_else(|| "astrabox-data".to_owned()));

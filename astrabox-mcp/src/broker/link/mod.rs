@@ -16,17 +16,21 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::child::Child;
+use super::flood::Flood;
 use super::http::Http;
 use super::{BrokerServer, CallError, Health, ServerStatus, Settings, Tool};
-use crate::upstream::UpstreamError;
+use crate::upstream::{SentCredentials, UpstreamError};
 
 /// Tools of one server, and pages of its list.
 const TOOLS: usize = 10_000;
+/// Bytes of JSON in all the pages of one server's list.
+const LIST_BYTES: usize = 16 << 20;
 
 pub(super) struct Link {
     config: BrokerServer,
     settings: Arc<Settings>,
     state: watch::Sender<State>,
+    sent: SentCredentials,
 }
 
 #[derive(Clone)]
@@ -42,6 +46,7 @@ struct State {
 struct Session {
     peer: Peer<RoleClient>,
     http: Option<Http>,
+    flood: Flood,
     /// Cancelled when it ends, and to end it.
     ended: CancellationToken,
 }
@@ -78,7 +83,7 @@ impl Link {
             if config.server.platform.disabled { Health::Disabled } else { Health::Connecting };
         let state =
             watch::Sender::new(State { health, session: None, tools: Arc::default(), revision: 0 });
-        let link = Arc::new(Self { config, settings, state });
+        let link = Arc::new(Self { config, settings, state, sent: SentCredentials::default() });
         tokio::spawn(stop.run_until_cancelled_owned(link.clone().run()));
         link
     }
@@ -92,23 +97,32 @@ impl Link {
             .await
             .is_ok()
         {
-            let health = match self.serve().await {
-                Ok(never) => match never {},
-                Err(health) => health,
+            let flood = Flood::default();
+            let Err(health) = self.serve(&flood).await;
+            let health = match (flood.reason(), health) {
+                (Some(reason), _) => Health::Failed(reason.to_owned()),
+                (None, Health::Failed(why)) => Health::Failed(self.quote(&why)),
+                (None, other) => other,
             };
             self.state.send_modify(|state| (state.health, state.session) = (health, None));
         }
     }
 
-    async fn serve(&self) -> Result<std::convert::Infallible, Health> {
+    /// Something that the server said, or that repeats it, as it may be shown.
+    fn quote(&self, message: &str) -> String {
+        self.sent.scrubber().quote(message)
+    }
+
+    async fn serve(&self, flood: &Flood) -> Result<std::convert::Infallible, Health> {
         let patience =
             Duration::from_millis(self.config.server.connect_timeout_ms.unwrap_or(30_000).into());
         let late = || Health::Failed(format!("it didn't answer within {patience:?}"));
         let listener = Listener::default();
         let connect = async {
-            let (service, child, http) = self.connect(&listener).await?;
+            let (service, child, http) = self.connect(&listener, flood).await?;
             let ended = http.as_ref().map(|http| http.lost.clone()).unwrap_or_default();
-            let session = Session { peer: service.peer().clone(), http, ended };
+            let session =
+                Session { peer: service.peer().clone(), http, flood: flood.clone(), ended };
             self.list(&session).await?;
             Ok::<_, Health>((service, child, session))
         };
@@ -149,6 +163,7 @@ impl Link {
     async fn list(&self, session: &Session) -> Result<(), Health> {
         let BrokerServer { server, options, .. } = &self.config;
         let (mut tools, mut cursor) = (std::collections::BTreeMap::new(), None);
+        let mut bytes = 0;
         let has_tools =
             session.peer.peer_info().is_none_or(|info| info.capabilities.tools.is_some());
         for page in (0..).take_while(|_| has_tools) {
@@ -167,6 +182,13 @@ impl Link {
             else {
                 return Err(Health::Failed("its list of tools can't be read".to_owned()));
             };
+            bytes += serde_json::to_vec(&listed.tools).map_or(0, |json| json.len());
+            if bytes > LIST_BYTES {
+                return Err(Health::Failed(format!(
+                    "its list of tools is larger than {} MiB",
+                    LIST_BYTES >> 20
+                )));
+            }
             tools.extend(listed.tools.into_iter().map(|tool| (tool.name.to_string(), tool)));
             cursor = listed.next_cursor.filter(|cursor| !cursor.is_empty());
             if tools.len().max(page) > TOOLS {
@@ -243,7 +265,7 @@ impl Link {
     fn unavailable(&self, health: Health) -> CallError {
         let why = match health {
             Health::NeedsSignIn => return CallError::NeedsSignIn,
-            Health::Failed(why) => why,
+            Health::Failed(why) => self.quote(&why),
             Health::Disabled => "it is disabled".to_owned(),
             Health::Connecting | Health::Connected => "it is starting again".to_owned(),
         };
@@ -317,7 +339,7 @@ impl Link {
                 "the server wants input, or answered with something that is no result".to_owned(),
             )),
             Err(ServiceError::McpError(error)) => {
-                Err(CallError::Refused(error.message.into_owned()))
+                Err(CallError::Refused(self.quote(&error.message)))
             }
             Err(error) => {
                 session.ended.cancel();
@@ -331,6 +353,9 @@ impl Link {
 
 impl Session {
     fn health(&self, otherwise: &str) -> Health {
+        if let Some(reason) = self.flood.reason() {
+            return Health::Failed(reason.to_owned());
+        }
         self.http
             .as_ref()
             .and_then(Http::failure)

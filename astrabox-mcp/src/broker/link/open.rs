@@ -2,120 +2,170 @@
 
 use std::time::Duration;
 
-use astrabox_core::{Part, Remote, Template, Transport};
+use astrabox_core::{Part, Remote, Stdio, Template, Transport, detect};
 use astrabox_egress::Client;
 use rmcp::model::ProtocolVersion;
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
 };
 
 use super::{Link, Listener, Running, cause};
+use crate::broker::flood::{Flood, RequestLimit, ValueLimit};
 use crate::broker::http::{Http, LegacySse, MESSAGE_BYTES};
 use crate::broker::{BrokerServer, Health, child};
 use crate::upstream::Upstream;
 
+/// Why one way to open a connection failed.
+enum OpenError {
+    /// The server answered, and so may speak another revision.
+    Declined(Health),
+    /// No other revision would fare better.
+    Final(Health),
+}
+
+impl OpenError {
+    fn failed(why: String) -> Self {
+        Self::Final(Health::Failed(why))
+    }
+}
+
 impl Link {
     /// Tries the revisions with a handshake first, since many servers end at any other first message.
-    pub(super) async fn connect(&self, listener: &Listener) -> Result<Running, Health> {
+    pub(super) async fn connect(
+        &self,
+        listener: &Listener,
+        flood: &Flood,
+    ) -> Result<Running, Health> {
+        let transport = self.with_variables().map_err(Health::Failed)?;
+        self.record_credentials(&transport);
+        let first =
+            match self.open(&transport, listener, flood, ClientLifecycleMode::Initialize).await {
+                Ok(running) => return Ok(running),
+                Err(OpenError::Final(health)) => return Err(health),
+                Err(OpenError::Declined(health)) => health,
+            };
         let stateless = ClientLifecycleMode::Discover {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
         };
-        match self.open(listener, ClientLifecycleMode::Initialize).await {
-            Err((first, true)) => self
-                .open(listener, stateless)
-                .await
-                .map_err(|(second, _)| if second == Health::NeedsSignIn { second } else { first }),
-            outcome => outcome.map_err(|(health, _)| health),
+        match self.open(&transport, listener, flood, stateless).await {
+            Ok(running) => Ok(running),
+            Err(OpenError::Final(Health::NeedsSignIn)) => Err(Health::NeedsSignIn),
+            Err(_) => Err(first),
         }
     }
 
-    /// A failure comes with whether the server answered, and so may speak another revision.
     async fn open(
         &self,
+        transport: &Transport,
         listener: &Listener,
+        flood: &Flood,
         mode: ClientLifecycleMode,
-    ) -> Result<Running, (Health, bool)> {
-        let (listener, failed) = (listener.clone(), |why: String| (Health::Failed(why), false));
-        let remote = match &self.config.server.transport {
-            Transport::Http(remote) | Transport::Sse(remote) => remote,
-            Transport::Stdio(stdio) => {
-                let (mut child, output, input) =
-                    child::spawn(stdio, &self.settings).map_err(failed)?;
-                let transport =
-                    AsyncRwTransport::new_client(output, input).with_max_line_length(MESSAGE_BYTES);
-                return match listener.serve_with_lifecycle(transport, mode).await {
-                    Ok(service) => Ok((service, Some(child), None)),
-                    Err(error @ rmcp::service::ClientInitializeError::JsonRpcError(_)) => {
-                        Err((Health::Failed(error.to_string()), true))
-                    }
-                    Err(error) => {
-                        match tokio::time::timeout(Duration::from_millis(200), child.process.wait())
-                            .await
-                        {
-                            Ok(Ok(status)) => {
-                                Err(failed(format!("it ended with {status} before it answered")))
-                            }
-                            _ => Err(failed(error.to_string())),
-                        }
-                    }
-                };
+    ) -> Result<Running, OpenError> {
+        match transport {
+            Transport::Stdio(stdio) => self.open_child(stdio, listener.clone(), flood, mode).await,
+            Transport::Http(remote) | Transport::Sse(remote) => {
+                self.open_remote(remote, listener.clone(), flood, mode).await
             }
+        }
+    }
+
+    async fn open_child(
+        &self,
+        stdio: &Stdio,
+        listener: Listener,
+        flood: &Flood,
+        mode: ClientLifecycleMode,
+    ) -> Result<Running, OpenError> {
+        let (mut child, output, input) =
+            child::spawn(stdio, &self.settings).map_err(OpenError::failed)?;
+        let output = ValueLimit::new(output, flood.clone());
+        let transport =
+            AsyncRwTransport::new_client(output, input).with_max_line_length(MESSAGE_BYTES);
+        let error = match listener
+            .serve_with_lifecycle(RequestLimit::new(transport, flood.clone()), mode)
+            .await
+        {
+            Ok(service) => return Ok((service, Some(child), None)),
+            Err(error @ ClientInitializeError::JsonRpcError(_)) => {
+                return Err(OpenError::Declined(Health::Failed(error.to_string())));
+            }
+            Err(error) => error,
         };
+        let exit = tokio::time::timeout(Duration::from_millis(200), child.process.wait());
+        Err(OpenError::failed(match exit.await {
+            Ok(Ok(status)) => format!("it ended with {status} before it answered"),
+            _ => error.to_string(),
+        }))
+    }
+
+    async fn open_remote(
+        &self,
+        remote: &Remote,
+        listener: Listener,
+        flood: &Flood,
+        mode: ClientLifecycleMode,
+    ) -> Result<Running, OpenError> {
         let BrokerServer { server, policy, credential, .. } = &self.config;
-        let (remote, client) = (
-            self.with_variables(remote).map_err(failed)?,
-            Client::new(self.settings.dialer.clone(), policy.for_server(server)),
-        );
-        let upstream =
-            Upstream::new(server, remote, client, self.settings.vault.clone(), credential.clone())
-                .await;
-        let http = Http::new(upstream.map_err(|problem| failed(problem.message.clone()))?);
+        let unusable =
+            |problem: astrabox_core::Diagnostic| OpenError::failed(problem.message.clone());
+        let client = Client::new(self.settings.dialer.clone(), policy.for_server(server));
+        let vault = self.settings.vault.clone();
+        let upstream = Upstream::new(server, remote.clone(), client, vault, self.sent.clone());
+        let upstream = upstream.await.map_err(unusable)?;
+        upstream.set_credential(credential.clone(), &server.origin.pointer).map_err(unusable)?;
+        let http = Http::new(upstream, flood.clone());
+
         let service = if matches!(server.transport, Transport::Sse(_)) {
-            listener
-                .serve_with_lifecycle(
-                    LegacySse::connect(http.clone())
-                        .await
-                        .map_err(|error| (error.into(), false))?,
-                    mode,
-                )
-                .await
+            let transport = LegacySse::connect(http.clone()).await;
+            let transport = transport.map_err(|error| OpenError::Final(error.into()))?;
+            listener.serve_with_lifecycle(RequestLimit::new(transport, flood.clone()), mode).await
         } else {
             // The upstream knows the URL, which may hold a secret and so is kept out of rmcp's logs.
             let config = StreamableHttpClientTransportConfig::with_uri(server.name.as_str());
-            listener
-                .serve_with_lifecycle(
-                    StreamableHttpClientTransport::with_client(http.clone(), config),
-                    mode,
-                )
-                .await
+            let transport = StreamableHttpClientTransport::with_client(http.clone(), config);
+            listener.serve_with_lifecycle(RequestLimit::new(transport, flood.clone()), mode).await
         };
-        let service = service.map_err(|error| {
-            http.failure()
-                .map_or_else(|| (Health::Failed(cause(&error)), true), |why| (why.into(), false))
-        })?;
-        Ok((service, None, Some(http)))
+        match (service, http.failure()) {
+            (Ok(service), _) => Ok((service, None, Some(http))),
+            (Err(_), Some(failure)) => Err(OpenError::Final(failure.into())),
+            (Err(error), None) => Err(OpenError::Declined(Health::Failed(cause(&error)))),
+        }
     }
 
-    /// The URL and the headers with their variables filled in, as text that is never read again.
-    fn with_variables(&self, remote: &Remote) -> Result<Remote, String> {
-        let fill = |template: &Template| {
-            let parts = template.parts().iter().map(|part| match part {
-                Part::Variable(_) => Template::from_iter([part.clone()])
-                    .expand(&|name| self.settings.variable(name))
-                    .map(Part::Text),
-                _ => Ok(part.clone()),
+    /// The server's definition with its variables filled in, as text that is never read again.
+    fn with_variables(&self) -> Result<Transport, String> {
+        let mut unset = None;
+        let filled = self.config.server.transport.map_values(|value| {
+            let parts = value.parts().iter().map(|part| {
+                let Part::Variable(_) = part else { return part.clone() };
+                let text = Template::from_iter([part.clone()])
+                    .expand(&|name| self.settings.variable(name));
+                Part::Text(text.unwrap_or_else(|variable| {
+                    unset.get_or_insert(variable.name);
+                    String::new()
+                }))
             });
-            parts
-                .collect::<Result<Template, _>>()
-                .map_err(|unset| format!("the variable `{}` is not set", unset.name))
-        };
-        let headers = remote
-            .headers
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), fill(value)?)))
-            .collect::<Result<_, String>>()?;
-        Ok(Remote { url: remote.url.with_template(fill(remote.url.template())?), headers })
+            parts.collect()
+        });
+        unset.map_or(Ok(filled), |name| Err(format!("the variable `{name}` is not set")))
+    }
+
+    /// Has the credentials that the definition itself holds taken out of what the server says: those
+    /// typed into it, and those of the variables that it uses.
+    fn record_credentials(&self, filled: &Transport) {
+        let mut credentials: Vec<String> =
+            filled.typed_credentials().map(|(_, text)| text).collect();
+        for (_, value) in self.config.server.transport.values() {
+            for variable in value.variables() {
+                let text = self.settings.variable(&variable.name).unwrap_or_default();
+                let found = detect::in_setting(&variable.name, &text);
+                credentials.extend(found.into_iter().map(|range| text[range].to_owned()));
+            }
+        }
+        for (index, credential) in credentials.into_iter().enumerate() {
+            self.sent.record(&credential.into(), || format!("astrabox-secret-{index:04}"));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Showing servers.
 
 use astrabox::mcp::scopes::{Scope, ScopedServer};
-use astrabox::{Code, Diagnostic, Pointer, Transport};
+use astrabox::{Code, Diagnostic, Pointer, Transport, detect};
 use serde_json::json;
 
 use crate::output::Output;
@@ -35,29 +35,15 @@ pub(super) fn summary(each: &ScopedServer) -> String {
     if each.scope == Scope::Project { line } else { masked(&line) }
 }
 
+/// Hides credentials, and also each URL's path, since some services put a key there.
 fn masked(line: &str) -> String {
-    const NAMES: [&str; 6] = ["key", "token", "secret", "pass", "auth", "bearer"];
-    let mut hide_next = false;
-    let words = line.split_whitespace().map(|word| {
-        let (name, value) = word.split_at(word.find(['=', ':']).unwrap_or(word.len()));
-        let lower = name.to_ascii_lowercase();
-        let named = NAMES.iter().any(|part| lower.contains(part));
-        let announces = (named && (value == ":" || value.is_empty() && name.starts_with('-')))
-            || word.to_ascii_lowercase().ends_with("bearer")
-            || lower == "basic";
-        match (std::mem::replace(&mut hide_next, announces), word.split_once("://")) {
-            (true, _) => "...".to_owned(),
-            _ if named && value.len() > 1 => format!("{name}=..."),
-            // Some services put the key in the path.
-            (_, Some((scheme, rest))) => {
-                let host = rest
-                    .split(['/', '?'])
-                    .next()
-                    .and_then(|authority| authority.rsplit('@').next());
-                format!("{scheme}://{}", host.unwrap_or_default())
-            }
-            _ => word.to_owned(),
+    let redacted = detect::redact(line);
+    let words = redacted.split_whitespace().map(|word| match word.split_once("://") {
+        Some((scheme, rest)) => {
+            let authority = rest.split(['/', '?']).next().unwrap_or(rest);
+            format!("{scheme}://{authority}")
         }
+        None => word.to_owned(),
     });
     words.collect::<Vec<_>>().join(" ")
 }

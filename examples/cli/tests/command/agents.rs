@@ -85,7 +85,7 @@ fn people_get_the_line_and_no_credential_or_control_character() {
     assert!(
         code == 1
             && text.contains("--> agent.yaml:2:1")
-            && text.contains("    4 |   s: {url: 'https://**:"),
+            && text.contains("    4 |   s: {url: 'https://me:*******@a.example'}"),
         "{text}"
     );
     desk.write("broken.json", "{\"env\": {\"PAT\": \"hunter2\" \"B\": 1}}");

@@ -96,7 +96,7 @@ fn a_list_shows_no_credential_and_no_switch_is_lost_in_silence() {
     );
     let (_, text) = desk.run("mcp list");
     assert!(
-        text.contains("serve --token ... --api-key=... --port 1") && !text.contains("CANARY"),
+        text.contains("serve --token ****** --api-key=****** --port 1") && !text.contains("CANARY"),
         "{text}"
     );
     assert!(

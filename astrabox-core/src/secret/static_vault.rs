@@ -1,0 +1,180 @@
+//! A vault that is one document, and follows its file.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_channel::oneshot;
+use secrecy::SecretString;
+
+use super::{GitCredential, Principal, Secret, SecretRule, Vault, VaultError};
+use crate::reader::{At, Reader};
+use crate::server::header_name;
+use crate::{Diagnostics, Document, Pointer, Repository, SecretName};
+
+/// A vault for one tenant: every principal may use everything in it. The default is empty.
+#[derive(Clone, Debug, Default)]
+pub struct StaticVault {
+    /// The file to follow, if the vault came from one.
+    file: Option<PathBuf>,
+    last_read: Arc<Mutex<Snapshot>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Snapshot {
+    contents: Arc<Contents>,
+    /// The version of the file that `contents` came from, if a later write would change it.
+    version: Option<FileVersion>,
+}
+
+#[derive(Debug, Default)]
+struct Contents {
+    secrets: BTreeMap<SecretName, Secret>,
+    git: Vec<GitCredential>,
+}
+
+impl StaticVault {
+    /// Reads a vault's document once.
+    pub fn parse(document: &Document) -> Result<Self, Diagnostics> {
+        let snapshot = Snapshot { contents: Arc::new(Contents::parse(document)?), version: None };
+        Ok(Self { file: None, last_read: Arc::new(Mutex::new(snapshot)) })
+    }
+
+    /// Reads a vault's file, and follows it: each use sees what the file holds at that moment.
+    /// While the file is missing or invalid, no secret is given out. A pipe is read once.
+    ///
+    /// This call blocks. Later uses cost one `stat`, and read a changed file on another thread.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
+        let path = path.as_ref();
+        let snapshot = Snapshot::read(path)?;
+        let file = std::path::absolute(path).ok().filter(|path| path.is_file());
+        Ok(Self { file, last_read: Arc::new(Mutex::new(snapshot)) })
+    }
+
+    async fn current(&self) -> Result<Arc<Contents>, VaultError> {
+        let last = self.last_read.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Some(path) = &self.file else {
+            return Ok(last.contents);
+        };
+        if last.version.is_some() && last.version == FileVersion::of(path) {
+            return Ok(last.contents);
+        }
+        let snapshot = Snapshot::read_in_background(path.clone()).await?;
+        *self.last_read.lock().unwrap_or_else(PoisonError::into_inner) = snapshot.clone();
+        Ok(snapshot.contents)
+    }
+}
+
+#[async_trait]
+impl Vault for StaticVault {
+    async fn secret(&self, _: &Principal, name: &SecretName) -> Result<Option<Secret>, VaultError> {
+        Ok(self.current().await?.secrets.get(name).cloned())
+    }
+
+    async fn git_credentials(
+        &self,
+        _: &str,
+        _: &Repository,
+    ) -> Result<Vec<GitCredential>, VaultError> {
+        Ok(self.current().await?.git.clone())
+    }
+}
+
+impl Snapshot {
+    fn read(path: &Path) -> Result<Self, Diagnostics> {
+        // Taken before the read, so that a write during it shows as a newer version.
+        let version = FileVersion::of(path);
+        let document = Document::from_file(path).map_err(|error| {
+            VaultError(format!("{} can't be read: {error}", path.display())).at(&Pointer::ROOT)
+        })?;
+        Ok(Self { contents: Arc::new(Contents::parse(&document)?), version })
+    }
+
+    /// Reads on a thread of its own, since this crate has no runtime to lend one.
+    async fn read_in_background(path: PathBuf) -> Result<Self, VaultError> {
+        let (sender, receiver) = oneshot::channel();
+        let spawned = std::thread::Builder::new().spawn(move || sender.send(Self::read(&path)));
+        spawned.map_err(|error: io::Error| VaultError(error.to_string()))?;
+        match receiver.await {
+            Ok(Ok(snapshot)) => Ok(snapshot),
+            // A sandbox may see this error, so it names neither the file nor anything in it.
+            _ => Err(VaultError("its file is missing, or is no longer a valid vault".to_owned())),
+        }
+    }
+}
+
+/// What tells one content of a file from the next without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct FileVersion {
+    device: u64,
+    inode: u64,
+    size: u64,
+    changed: Duration,
+}
+
+impl FileVersion {
+    /// A file system's clock moves in steps, and two writes in one step get the same time.
+    const CLOCK_STEP: Duration = Duration::from_millis(50);
+
+    /// `None` if there is no such file, or if it changed too recently for its time to be relied on.
+    fn of(path: &Path) -> Option<Self> {
+        let file = std::fs::metadata(path).ok()?;
+        let changed =
+            Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+        let now = std::time::UNIX_EPOCH.elapsed().ok()?;
+        if now.abs_diff(changed) < Self::CLOCK_STEP {
+            return None;
+        }
+        Some(Self { device: file.dev(), inode: file.ino(), size: file.size(), changed })
+    }
+}
+
+impl Contents {
+    fn parse(document: &Document) -> Result<Self, Diagnostics> {
+        let (contents, problems) = document.read(|reader, at| {
+            let mut fields = reader.fields(&at)?;
+            let secrets = reader.each_entry(fields.take("secrets"), |reader, name, at| {
+                reader.check(&at.pointer, name.parse()).zip(secret(reader, at))
+            });
+            let git = reader.each(fields.take("git"), git_credential);
+            fields.deny_unknown(reader);
+            Some(Self { secrets, git })
+        })?;
+        problems.finish(contents.unwrap_or_default()).map(|(contents, _)| contents)
+    }
+}
+
+fn secret(reader: &mut Reader, at: &At<'_>) -> Option<Secret> {
+    let mut fields = reader.fields(at)?;
+    let value = fields.require(reader, "value").and_then(|at| hidden(reader, &at));
+    let hosts = fields.require(reader, "hosts");
+    let hosts = reader.each(hosts, Reader::parse).into_iter().collect();
+    let header = fields.take("header").and_then(|at| {
+        let name = reader.text(&at)?;
+        reader.check(&at.pointer, header_name(name)).map(|_| name.to_owned())
+    });
+    fields.deny_unknown(reader);
+    Some(Secret::new(value?, SecretRule { hosts, header }))
+}
+
+fn git_credential(reader: &mut Reader, at: &At<'_>) -> Option<GitCredential> {
+    let mut fields = reader.fields(at)?;
+    let repository = fields.require(reader, "url").and_then(|at| reader.parse(&at));
+    let username = fields.require(reader, "username").and_then(|at| reader.scalar(&at));
+    let token = fields.require(reader, "token").and_then(|at| hidden(reader, &at));
+    fields.deny_unknown(reader);
+    Some(GitCredential { repository: repository?, username: username?.to_owned(), token: token? })
+}
+
+fn hidden(reader: &mut Reader, at: &At<'_>) -> Option<SecretString> {
+    // A paste or a YAML block brings white space that no credential has.
+    let text = reader.scalar(at)?.trim();
+    if text.is_empty() {
+        reader.invalid(&at.pointer, "the credential is empty", "fill it in, or remove the entry");
+    }
+    Some(text.into())
+}

@@ -1,0 +1,226 @@
+//! One request on its way to its server, and the answer on its way back.
+
+use std::time::Duration;
+
+use astrabox_egress::read_body;
+use bytes::Bytes;
+use http::header::{self, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{HeaderMap, Method, Response, StatusCode};
+use http_body_util::BodyExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
+
+use super::body::{Body, Relay, Stop};
+use super::events::Events;
+use super::filter::Filter;
+use super::message::{self, Message};
+use super::refusal::{HEADER_MISMATCH, INVALID_PARAMS, PARSE_ERROR, Refusal};
+use super::sandbox::{Attached, Shared};
+use crate::upstream::{Reply, UpstreamError, is_event_stream};
+
+/// An answer up to this size is read whole, so that it keeps a `Content-Length` once it is scrubbed.
+const SMALL_ANSWER: u64 = 16 << 10;
+
+pub(super) struct Call<'a> {
+    pub sandbox: &'a Shared,
+    pub attached: &'a Attached,
+    pub head: &'a Parts,
+    /// `None` if the body could be read in more than one way, or in none.
+    pub messages: Option<Vec<Message<'a>>>,
+    pub started: Instant,
+}
+
+impl Call<'_> {
+    pub(super) fn messages(&self) -> &[Message<'_>] {
+        self.messages.as_deref().unwrap_or_default()
+    }
+
+    pub(super) async fn forward(
+        &self,
+        body: Bytes,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<Response<Body>, Refusal> {
+        let route = &self.attached.route;
+        if let Some(filter) = &route.filter
+            && self.is_post()
+        {
+            self.screen(filter)?;
+        }
+        let deadline = self.started + self.time_allowed();
+        let late =
+            |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the server didn't answer in time");
+        let request = route.upstream.send(self.head.method.clone(), None, self.headers_up(), body);
+        let sent = timeout_at(deadline, request).await.map_err(late)?;
+        route.record(&sent, true);
+
+        let (mut head, reply) = sent?.into_parts();
+        let filter = if self.may_list_tools() { route.filter.as_ref() } else { None };
+        let is_stream = is_event_stream(&head.headers);
+        let limit = self.sandbox.gateway.limits.response_bytes;
+        let body = match filter {
+            Some(filter) if !is_stream => {
+                timeout_at(deadline, self.filter_whole(reply, filter)).await.map_err(late)??
+            }
+            None if !is_stream && is_small(&head.headers) => {
+                let whole = timeout_at(deadline, read_body(reply, limit)).await.map_err(late)?;
+                Body::whole(whole.map_err(UpstreamError::from)?)
+            }
+            _ => {
+                let quota = &self.sandbox.quota;
+                let events = filter.map(|filter| Events::new(filter.clone(), quota.clone(), limit));
+                Body::relayed(self.relay(reply, events, deadline, permit))
+            }
+        };
+        head.headers = only(&head.headers, comes_down);
+        head.extensions.clear();
+        head.version = http::Version::HTTP_11;
+        Ok(Response::from_parts(head, body))
+    }
+
+    fn is_post(&self) -> bool {
+        self.head.method == Method::POST
+    }
+
+    fn has(&self, method: &str) -> bool {
+        self.messages().iter().any(|message| message.is(method))
+    }
+
+    /// A stream that is resumed with GET may replay a list.
+    fn may_list_tools(&self) -> bool {
+        !self.is_post() || self.has("tools/list")
+    }
+
+    fn time_allowed(&self) -> Duration {
+        let server = &self.attached.route.server;
+        let own = if self.has("tools/call") {
+            server.timeout_ms
+        } else if self.has("initialize") || self.has("server/discover") {
+            server.connect_timeout_ms
+        } else {
+            None
+        };
+        let limit = self.sandbox.gateway.limits.call_time;
+        own.map_or(limit, |milliseconds| limit.min(Duration::from_millis(milliseconds.into())))
+    }
+
+    /// Refuses a call of a tool that is filtered out, and anything that might be one.
+    fn screen(&self, filter: &Filter) -> Result<(), Refusal> {
+        let Some(messages) = &self.messages else {
+            let why = "the body is not JSON-RPC that can be read in one way only";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, why).with_code(PARSE_ERROR));
+        };
+        if !message::headers_agree(&self.head.headers, messages) {
+            let why = "`Mcp-Method` or `Mcp-Name` doesn't match the body";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, why).with_code(HEADER_MISMATCH));
+        }
+        let Some(call) = messages.iter().find(|message| !filter.permits(message)) else {
+            return Ok(());
+        };
+        // For one call, this is what the server would say of a tool that it doesn't have.
+        let is_one_call = messages.len() == 1 && call.id.is_some();
+        let status = if is_one_call { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+        let why = format!("Unknown tool: {}", clipped(call.name.as_deref().unwrap_or_default()));
+        Err(Refusal::new(status, why).with_code(INVALID_PARAMS))
+    }
+
+    fn headers_up(&self) -> HeaderMap {
+        let mut headers = only(&self.head.headers, goes_up);
+        if self.is_post() {
+            // Another charset would make the server read other characters than the filter did.
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        } else {
+            headers.remove("mcp-method");
+            headers.remove("mcp-name");
+        }
+        headers
+    }
+
+    async fn filter_whole(&self, mut reply: Reply, filter: &Filter) -> Result<Body, Refusal> {
+        let failed = |why: &str| Refusal::new(StatusCode::BAD_GATEWAY, why);
+        let mut buffer = self.sandbox.quota.buffer();
+        while let Some(frame) = reply.frame().await {
+            let frame = frame.map_err(|_| failed("the server's answer broke off"))?;
+            let data = frame.into_data().unwrap_or_default();
+            if buffer.as_ref().len() + data.len() > self.sandbox.gateway.limits.response_bytes {
+                return Err(failed("the server's answer is too large"));
+            }
+            buffer.push(&data)?;
+        }
+        if let Some(filtered) = filter.response(buffer.as_ref()) {
+            buffer.replace(filtered.into_bytes())?;
+        }
+        Ok(Body::whole(buffer.freeze()))
+    }
+
+    fn relay(
+        &self,
+        reply: Reply,
+        events: Option<Events>,
+        deadline: Instant,
+        call: OwnedSemaphorePermit,
+    ) -> Relay {
+        let ended = self.attached.ended.clone();
+        if self.is_post() && !self.has("subscriptions/listen") {
+            let budget = Some(self.sandbox.gateway.limits.response_bytes);
+            return Relay {
+                reply,
+                events,
+                budget,
+                stop: Stop::new(ended, Some(deadline)),
+                _permit: call,
+            };
+        }
+        // A program keeps one stream of notifications open to each server, however many it has.
+        let own_slot = self.attached.route.notification_stream.clone().try_acquire_owned();
+        Relay {
+            reply,
+            events,
+            budget: None,
+            stop: Stop::new(ended, None),
+            _permit: own_slot.unwrap_or(call),
+        }
+    }
+}
+
+fn is_small(headers: &HeaderMap) -> bool {
+    let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok());
+    let is_plain = [header::CONTENT_ENCODING, header::TRANSFER_ENCODING]
+        .iter()
+        .all(|name| !headers.contains_key(name));
+    is_plain
+        && length
+            .and_then(|length| length.parse().ok())
+            .is_some_and(|length: u64| length <= SMALL_ANSWER)
+}
+
+/// The protocol's own headers. The sandbox's credentials and cookies are not among them.
+fn goes_up(name: &HeaderName) -> bool {
+    name.as_str().starts_with("mcp-")
+        || matches!(
+            name.as_str(),
+            "accept" | "last-event-id" | "user-agent" | "traceparent" | "tracestate"
+        )
+}
+
+/// The server's cookies and challenges are not among these.
+fn comes_down(name: &HeaderName) -> bool {
+    name.as_str().starts_with("mcp-")
+        || matches!(
+            name.as_str(),
+            "content-type" | "cache-control" | "retry-after" | "allow" | "x-accel-buffering"
+        )
+}
+
+fn only(headers: &HeaderMap, passes: fn(&HeaderName) -> bool) -> HeaderMap {
+    headers
+        .iter()
+        .filter(|(name, _)| passes(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
+/// As much of a name from the sandbox as a message or a log shows.
+pub(super) fn clipped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(128)]
+}

@@ -1,0 +1,193 @@
+//! Takes a sandbox's request: finds its server, reads its body, and logs what became of it.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use astrabox_core::Host;
+use bytes::{Buf, Bytes};
+use http::header::{self, HeaderValue};
+use http::request::Parts;
+use http::uri::Authority;
+use http::{Method, Request, Response, StatusCode, Uri};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::body::Body;
+use super::call::{Call, clipped};
+use super::message::{self, BATCH_MESSAGES, Message, Unreadable};
+use super::refusal::Refusal;
+use super::sandbox::{Attached, Sandbox, State};
+
+impl<B> tower_service::Service<Request<B>> for Sandbox
+where
+    B: hyper::body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let sandbox = self.clone();
+        Box::pin(async move {
+            let answer = sandbox.serve(request).await;
+            Ok(answer.unwrap_or_else(|refusal| refusal.into_response(None)))
+        })
+    }
+}
+
+impl Sandbox {
+    /// Fails if the request is refused before its body is understood.
+    async fn serve<B: hyper::body::Body>(
+        &self,
+        request: Request<B>,
+    ) -> Result<Response<Body>, Refusal> {
+        let started = Instant::now();
+        let (head, body) = request.into_parts();
+        self.check_host_and_origin(&head)?;
+        let attached = self.find_server(&head)?;
+        let permit = self.0.quota.start_call().ok_or_else(|| {
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, "this sandbox has too many calls in flight")
+        })?;
+        let body = self.read_body(body, started).await?;
+        let body = if head.method == Method::POST { body } else { Bytes::new() };
+        let messages = match message::parse(&body) {
+            Ok(messages) => Some(messages),
+            Err(Unreadable::Ambiguous) => None,
+            Err(Unreadable::TooMany) => {
+                let why = format!("a batch holds at most {BATCH_MESSAGES} messages");
+                return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+            }
+        };
+
+        let call = Call { sandbox: &self.0, attached: &attached, head: &head, messages, started };
+        let answer = tokio::select! {
+            biased;
+            answer = call.forward(body.clone(), permit) => answer,
+            () = attached.ended.cancelled() => {
+                Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server was cleared"))
+            }
+        };
+        log(&call, &answer);
+        let id = call.messages().first().and_then(|first| first.id);
+        Ok(answer.unwrap_or_else(|refusal| refusal.into_response(id)))
+    }
+
+    /// Without this check, a web page could reach the gateway under a name of its own.
+    fn check_host_and_origin(&self, head: &Parts) -> Result<(), Refusal> {
+        let host = match head.headers.get(header::HOST) {
+            Some(host) => Authority::try_from(host.as_bytes()).ok(),
+            None => head.uri.authority().cloned(),
+        };
+        let origins = head.headers.get_all(header::ORIGIN).iter().map(origin_authority);
+        let mut named = std::iter::once(host).chain(origins);
+        if named
+            .all(|authority| authority.is_some_and(|authority| self.answers_to(authority.host())))
+        {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            StatusCode::FORBIDDEN,
+            "the gateway doesn't answer to this Host or Origin",
+        ))
+    }
+
+    fn answers_to(&self, host: &str) -> bool {
+        if matches!(host, "127.0.0.1" | "localhost") {
+            return true;
+        }
+        match host.parse() {
+            Ok(Host::Ip(address)) if address.is_loopback() => true,
+            Ok(host) => self.0.gateway.hosts.contains(&host),
+            Err(_) => false,
+        }
+    }
+
+    fn find_server(&self, head: &Parts) -> Result<Attached, Refusal> {
+        let path = head.uri.path();
+        let path = path.strip_suffix('/').unwrap_or(path);
+        let name = path.strip_prefix('/').and_then(|path| path.strip_suffix("/mcp"));
+        let found = name.and_then(|name| self.find(name)).ok_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, "this sandbox has no such server")
+        })?;
+        let attached = found.map_err(|state| {
+            let state = match state {
+                State::Paused => "paused",
+                State::Disabled => "disabled",
+                _ => "cleared",
+            };
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the server is {state}"))
+        })?;
+        if !matches!(head.method, Method::POST | Method::GET | Method::DELETE) {
+            return Err(Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "MCP uses POST, GET and DELETE",
+            ));
+        }
+        Ok(attached)
+    }
+
+    /// Reads the whole body, once the sandbox's quota has room for it.
+    async fn read_body<B: hyper::body::Body>(
+        &self,
+        body: B,
+        started: Instant,
+    ) -> Result<Bytes, Refusal> {
+        let limits = &self.0.gateway.limits;
+        let too_large = || {
+            let why = format!("the body is longer than {} bytes", limits.request_bytes);
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why)
+        };
+        let size = match body.size_hint().exact().map(usize::try_from) {
+            None => limits.request_bytes,
+            Some(Ok(size)) if size <= limits.request_bytes => size,
+            Some(_) => return Err(too_large()),
+        };
+        let mut buffer = self.0.quota.reserve(size, limits.stall_time).await?;
+        let mut body = pin!(body);
+        while !body.is_end_stream() {
+            let deadline = (started + limits.call_time).min(Instant::now() + limits.stall_time);
+            let frame = match timeout_at(deadline, body.frame()).await {
+                Ok(None) => break,
+                Ok(Some(Ok(frame))) => frame,
+                _ => return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body didn't arrive")),
+            };
+            let Ok(mut data) = frame.into_data() else { continue };
+            if buffer.as_ref().len() + data.remaining() > size {
+                return Err(too_large());
+            }
+            buffer.push(&data.copy_to_bytes(data.remaining()))?;
+        }
+        Ok(buffer.freeze())
+    }
+}
+
+fn origin_authority(origin: &HeaderValue) -> Option<Authority> {
+    let uri = Uri::try_from(origin.as_bytes()).ok()?;
+    uri.scheme().and(uri.authority()).cloned()
+}
+
+/// One event for each message, without its arguments.
+fn log(call: &Call<'_>, answer: &Result<Response<Body>, Refusal>) {
+    let status = answer.as_ref().map_or_else(|refusal| refusal.status, Response::status);
+    let none = [Message::default()];
+    let messages = if call.messages().is_empty() { &none } else { call.messages() };
+    for message in messages {
+        let tool = if message.is("tools/call") { message.name.as_deref() } else { None };
+        tracing::info!(
+            sandbox = call.sandbox.id,
+            server = call.attached.route.server.name.as_str(),
+            method = clipped(message.method.as_deref().unwrap_or(call.head.method.as_str())),
+            tool = tool.map(clipped),
+            status = status.as_u16(),
+            refused = answer.is_err() && !status.is_server_error(),
+            elapsed = ?call.started.elapsed(),
+            "call",
+        );
+    }
+}

@@ -1,0 +1,202 @@
+//! One remote server as the gateway and the broker reach it: at its URL only, through the guard,
+//! with its credential. No credential that it is sent comes back in its answers.
+
+mod reply;
+mod sent;
+mod target;
+
+use std::sync::{Arc, Mutex};
+
+use astrabox_core::{
+    Code, Diagnostic, ExposeSecret, McpServer, Pointer, Remote, SecretString, Vault,
+};
+use astrabox_egress::{Client, HttpError};
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, LOCATION, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+
+use crate::oauth::{OAuthError, challenged_scopes};
+use crate::{Credential, lock};
+pub(crate) use reply::Reply;
+pub(crate) use sent::SentCredentials;
+use target::{Target, sensitive, unusable};
+
+/// What an answer holds in the place of a [`Credential`]'s token.
+const TOKEN_PLACEHOLDER: &str = "astrabox-secret-token";
+const MAX_REDIRECTS: usize = 3;
+
+pub(crate) struct Upstream {
+    client: Client,
+    target: Target,
+    credential: Mutex<Credential>,
+    sent: SentCredentials,
+}
+
+/// Why a server gave no answer that may be passed on. It holds no credential.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum UpstreamError {
+    #[error("the server needs a sign-in, or refused the credential")]
+    NeedsSignIn,
+    #[error("the server needs more permissions")]
+    ScopeNeeded(Vec<String>),
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl From<HttpError> for UpstreamError {
+    fn from(error: HttpError) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}
+
+impl From<OAuthError> for UpstreamError {
+    fn from(error: OAuthError) -> Self {
+        if matches!(error, OAuthError::NeedsSignIn) {
+            Self::NeedsSignIn
+        } else {
+            Self::Unreachable(error.to_string())
+        }
+    }
+}
+
+impl Upstream {
+    /// Fails if a secret may not be sent to the server's host. `remote` holds no variable.
+    pub(crate) async fn new(
+        server: &McpServer,
+        remote: Remote,
+        client: Client,
+        vault: Arc<dyn Vault>,
+        sent: SentCredentials,
+    ) -> Result<Self, Diagnostic> {
+        let target = Target::new(server, remote, vault).await?;
+        Ok(Self { client, target, credential: Mutex::default(), sent })
+    }
+
+    /// Sets the credential of later requests. Fails if it is a connection to another server.
+    pub(crate) fn set_credential(
+        &self,
+        credential: Credential,
+        at: &Pointer,
+    ) -> Result<(), Diagnostic> {
+        if let Credential::Connection(connection) = &credential
+            && !connection.is_for(&self.target.remote)
+        {
+            let message = "the connection is for another server";
+            return Err(Diagnostic::error(
+                Code::InvalidRequest,
+                at,
+                message,
+                "make one for this server",
+            ));
+        }
+        *lock(&self.credential) = credential;
+        Ok(())
+    }
+
+    pub(crate) fn credential(&self) -> Credential {
+        lock(&self.credential).clone()
+    }
+
+    /// Sends a request to the server's URL, or to a `link` that it gave.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        link: Option<&str>,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Reply>, UpstreamError> {
+        let credential = self.credential();
+        let (mut uri, own_headers) = self.target.resolve(link, &self.sent).await?;
+        headers.extend(own_headers);
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let mut redirects = 0;
+        let mut rejected = None;
+        loop {
+            let token = credential.token(rejected.as_ref()).await?;
+            let mut request = Request::new(body.clone());
+            *request.method_mut() = method.clone();
+            *request.uri_mut() = uri.clone();
+            *request.headers_mut() = headers.clone();
+            if let Some(token) = &token {
+                request.headers_mut().insert(AUTHORIZATION, self.bearer(token)?);
+            }
+            let (mut head, incoming) = self.client.send(request).await?.into_parts();
+
+            let keeps_method = matches!(
+                head.status,
+                StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+            );
+            if keeps_method && redirects < MAX_REDIRECTS {
+                uri = self.target.follow(&uri, header_text(&head.headers, LOCATION))?;
+                redirects += 1;
+                continue;
+            }
+            self.sent.scrub_headers(&mut head.headers);
+            let can_refresh = matches!(credential, Credential::Connection(_))
+                && token.is_some()
+                && rejected.is_none();
+            match check_status(head.status, &head.headers, &credential) {
+                Err(UpstreamError::NeedsSignIn) if can_refresh => rejected = token,
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    let reply = Reply::new(incoming, &head.headers, &self.sent)?;
+                    return Ok(Response::from_parts(head, reply));
+                }
+            }
+        }
+    }
+
+    fn bearer(&self, token: &SecretString) -> Result<HeaderValue, UpstreamError> {
+        self.sent.record(token, || TOKEN_PLACEHOLDER.to_owned());
+        sensitive(format!("Bearer {}", token.expose_secret())).ok_or_else(|| unusable("the token"))
+    }
+}
+
+impl Credential {
+    /// The bearer token to send, other than one that the server has just `rejected`.
+    async fn token(
+        &self,
+        rejected: Option<&SecretString>,
+    ) -> Result<Option<SecretString>, OAuthError> {
+        match self {
+            Self::None => Ok(None),
+            Self::Token(token) => Ok(Some(token.clone())),
+            Self::Connection(connection) => connection.token(rejected).await,
+        }
+    }
+}
+
+/// Fails for an answer that is not passed on: a redirect, or a challenge, which the connection keeps
+/// for the next sign-in.
+fn check_status(
+    status: StatusCode,
+    headers: &HeaderMap,
+    credential: &Credential,
+) -> Result<(), UpstreamError> {
+    if status.is_redirection() {
+        let why = format!("the server redirects ({status}); configure the URL that it moved to");
+        return Err(UpstreamError::Unreachable(why));
+    }
+    let challenge = header_text(headers, WWW_AUTHENTICATE);
+    let error = match status {
+        StatusCode::UNAUTHORIZED => UpstreamError::NeedsSignIn,
+        StatusCode::FORBIDDEN if challenge.contains("insufficient_scope") => {
+            UpstreamError::ScopeNeeded(challenged_scopes(challenge))
+        }
+        _ => return Ok(()),
+    };
+    if let Credential::Connection(connection) = credential {
+        connection.challenged(challenge);
+    }
+    Err(error)
+}
+
+fn header_text(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// Whether a response is a stream of server-sent events.
+pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+    let kind = headers.get(http::header::CONTENT_TYPE).and_then(|value| value.as_bytes().get(..17));
+    kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"))
+}
