@@ -3,7 +3,9 @@
 
 mod broker;
 mod catalogs;
+mod credentials;
 mod documents;
+mod echoes;
 mod egress;
 mod faults;
 mod gateway;
@@ -13,7 +15,9 @@ mod oauth;
 mod plugins;
 mod pool;
 mod programs;
+mod quotas;
 mod scopes;
 mod secrets;
 mod sources;
+mod tenants;
 mod world;
