@@ -168,6 +168,8 @@ fn replace<T, E: From<Diagnostic>>(
         .tempfile_in(target.parent().unwrap_or(&target))
         .map_err(failure)?;
     let written = write(&mut staged)?;
+    // Some file systems say only now that they are full.
+    staged.as_file().sync_data().map_err(failure)?;
     staged.persist(&target).map_err(|error| failure(error.error))?;
     Ok(written)
 }

@@ -96,7 +96,7 @@ pub(crate) async fn run(options: &Options, output: &mut Output) -> Result<(), Di
     }
     output.field("listening", base);
     output.field("servers", sandbox.status());
-    output.flush();
+    output.flush()?;
     tokio::select! {
         _ = tokio::signal::ctrl_c() => Ok(()),
         _ = terminate.recv() => Ok(()),

@@ -9,6 +9,8 @@ use astrabox::{Checked, Diagnostic, Diagnostics, Document, Prepared, Printable, 
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::{Value, json};
 
+use crate::failed;
+
 pub(crate) struct Output {
     json: bool,
     /// Whether the one object is out, as it is once a server has started.
@@ -134,31 +136,49 @@ impl Output {
         self.warn(located.unwrap_or(report.diagnostics));
     }
 
-    /// Prints all that there is so far. A reader that has gone away is no failure of ours.
-    pub(crate) fn flush(&mut self) {
+    /// Prints all that there is so far.
+    pub(crate) fn flush(&mut self) -> Result<(), Diagnostic> {
         let diagnostics = std::mem::take(&mut self.diagnostics);
         let mut text = std::mem::take(&mut self.text);
-        if self.json && !std::mem::replace(&mut self.printed, true) {
+        if self.json && std::mem::replace(&mut self.printed, true) {
+            return Ok(());
+        }
+        if self.json {
             self.object["ok"] = (!diagnostics.has_errors()).into();
             self.object["diagnostics"] = json!(diagnostics);
             text = format!("{:#}\n", self.object);
-        } else if self.json {
-            return;
         } else {
-            let rendered: String = diagnostics.iter().map(|each| self.render(each)).collect();
-            io::stderr().write_all(rendered.as_bytes()).unwrap_or_default();
+            self.complain(&diagnostics);
         }
         let mut out: Box<dyn Write> =
             if self.to_stderr { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
-        out.write_all(text.as_bytes()).and_then(|()| out.flush()).unwrap_or_default();
+        match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+            // A reader that has gone away, as `head` does, is no failure of ours.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(failed("write the output", &error))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn finish(mut self, result: Result<(), Diagnostics>) -> ExitCode {
         self.diagnostics.keep(result);
-        let code =
-            if self.diagnostics.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
-        self.flush();
-        code
+        let is_refused = self.diagnostics.has_errors();
+        match self.flush() {
+            Ok(()) if !is_refused => ExitCode::SUCCESS,
+            Ok(()) => ExitCode::FAILURE,
+            Err(problem) => {
+                self.complain(&[problem]);
+                ExitCode::FAILURE
+            }
+        }
+    }
+
+    /// Writes to the standard error. If that fails, there is nowhere left to say so.
+    fn complain(&self, diagnostics: &[Diagnostic]) {
+        let rendered: String =
+            diagnostics.iter().map(|diagnostic| self.render(diagnostic)).collect();
+        io::stderr().write_all(rendered.as_bytes()).unwrap_or_default();
     }
 
     fn render(&self, diagnostic: &Diagnostic) -> String {

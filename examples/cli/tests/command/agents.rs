@@ -173,3 +173,19 @@ fn the_kubernetes_examples_commands_work_and_its_policy_is_the_export() {
     );
     assert_eq!(upstream.take_requests()[0].header("authorization"), Some("Bearer pasted"));
 }
+
+#[test]
+fn output_that_cannot_be_written_is_a_failure() {
+    let desk = Desk::new();
+    desk.write("agent.yaml", "program: pi");
+    for line in [
+        "egress agent.yaml --format cilium",
+        "--json check agent.yaml",
+        "prepare agent.yaml --tar -",
+    ] {
+        let output = desk.command_after("exec >/dev/full", line).output().unwrap();
+        let complaint = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(1), "{line}");
+        assert!(complaint.contains("No space left on device"), "{complaint}");
+    }
+}

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod agents;
+mod cost;
 mod homes;
 mod mcp;
 
@@ -24,8 +25,14 @@ impl Desk {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_astrabox"));
+        self.command_after(":", line)
+    }
+
+    /// The command, started by a shell that has first run `setup`, such as a `ulimit`.
+    fn command_after(&self, setup: &str, line: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
         command
+            .args(["-c", &format!("{setup} && exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_astrabox")])
             .args(line.split(' '))
             .current_dir(&self.0)
             .env_clear()
