@@ -116,7 +116,7 @@ impl Agents {
             .catalog()
             .filter(|_| !selection.is_empty())
             .map(|catalog| catalog.name().to_owned());
-        let selected = selected(&checked.agent, &self.entries(&checked.agent, context).await);
+        let selected = selected(&checked.agent, &self.entries(&checked.agent, context).await?);
         let (text, version) = (
             json!(Record { format: 1, agent: json!(checked.agent), selected }).to_string(),
             based_on.unwrap_or(0).saturating_add(1),
@@ -192,7 +192,8 @@ impl Agents {
                 ..own("connectors", name.to_string(), json!(url))
             }
         });
-        let now = selected(agent, &self.entries(agent, context).await);
+        // A catalog that fails gives nothing just now, which `available` says.
+        let now = selected(agent, &self.entries(agent, context).await.unwrap_or_default());
         let chosen = saved.selected.iter().map(|old| {
             let new = now
                 .iter()
@@ -204,30 +205,52 @@ impl Agents {
 
     /// The Agents that can't run since they select from a catalog that this deployment doesn't
     /// have. Call it at start-up, and log them.
+    ///
+    /// Fails if any Agent can't be read, since that one may be among them. The others that can't
+    /// run are then warnings beside the errors.
     pub async fn audit(&self) -> Result<Vec<(String, Saved)>, Diagnostics> {
-        let (mut stranded, provider) =
-            (Vec::new(), self.astrabox.catalog().map(|catalog| catalog.name()));
+        let provider = self.astrabox.catalog().map(|catalog| catalog.name());
+        let mut stranded = Vec::new();
+        let mut problems = Diagnostics::new();
         for id in self.store.ids().await.map_err(unavailable)? {
-            // One that can't be loaded says so whenever it is used.
-            let Ok(saved) = self.load(&id).await else { continue };
+            let saved = match self.load(&id).await {
+                Ok(saved) => saved,
+                // It was deleted since it was listed.
+                Err(failure) if failure[0].code == Code::NotFound => continue,
+                Err(failure) => {
+                    let cause = &failure[0];
+                    let message = format!("the Agent `{id}` can't be audited: {}", cause.message);
+                    let problem =
+                        Diagnostic::error(cause.code, &Pointer::ROOT, message, &cause.help);
+                    problems.push(problem.with_retry(cause.retryable == Some(true)));
+                    continue;
+                }
+            };
             let selection = &saved.agent.catalog;
-            stranded.extend(
-                (!selection.is_empty() && selection.provider.as_deref() != provider)
-                    .then_some((id, saved)),
-            );
+            if !selection.is_empty() && selection.provider.as_deref() != provider {
+                let message = format!(
+                    "the Agent `{id}` selects from a catalog that this deployment doesn't have"
+                );
+                let help = "empty its selection, or bring the catalog back";
+                problems.push(Diagnostic::warning(
+                    Code::ExtensionCatalogDisabled,
+                    &Pointer::ROOT,
+                    message,
+                    help,
+                ));
+                stranded.push((id, saved));
+            }
         }
-        Ok(stranded)
+        problems.finish(stranded).map(|(stranded, _)| stranded)
     }
 
-    async fn entries(&self, agent: &Agent, context: &Context) -> Entries {
-        match self
-            .astrabox
-            .catalog()
-            .filter(|catalog| agent.catalog.provider.as_deref() == Some(catalog.name()))
-        {
-            Some(catalog) => catalog.entries(context.workspace_name()).await.unwrap_or_default(),
-            None => Entries::default(),
+    /// The catalog's entries, if the Agent selects from this deployment's catalog.
+    async fn entries(&self, agent: &Agent, context: &Context) -> Result<Entries, Diagnostic> {
+        let provider = self.astrabox.catalog().map(|catalog| catalog.name());
+        if provider.is_none() || agent.catalog.provider.as_deref() != provider {
+            return Ok(Entries::default());
         }
+        self.astrabox.catalog_entries(context).await
     }
 }
 

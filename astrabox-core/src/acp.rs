@@ -39,7 +39,7 @@ impl SessionServers {
         variables: &dyn Fn(&str) -> Option<String>,
     ) -> Self {
         let mut session = Self::default();
-        for server in servers {
+        for server in servers.iter().filter(|server| !server.platform.disabled) {
             let lacks = match server.transport {
                 Transport::Http(_) if !peer.http => {
                     Some("the peer doesn't connect over HTTP".to_owned())

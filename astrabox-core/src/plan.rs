@@ -16,7 +16,7 @@ use crate::{
 /// All that an Agent adds to its program, fetched and ready to be planned.
 #[derive(Clone, Debug, Default)]
 pub struct Resolved {
-    /// The servers that aren't disabled, as the program should see them.
+    /// The servers, as the program should see them. One that is disabled is left out of the plan.
     pub servers: Vec<McpServer>,
     /// The Skills.
     pub skills: Vec<Skill>,
@@ -117,11 +117,13 @@ impl Plan {
         let layout = layout.of(declaration);
         let skills = layout.directory(declaration.skills.directory);
         let mut draft = Draft::new(declaration, &layout);
-        draft.servers.extend(resolved.servers.iter().map(|server| server.name.clone()));
+        let servers: Vec<&McpServer> =
+            resolved.servers.iter().filter(|server| !server.platform.disabled).collect();
+        draft.servers.extend(servers.iter().map(|server| server.name.clone()));
         announce_root(&mut draft);
         program.start(&mut draft);
-        draft.problems.extend(declaration.check_distinct(&resolved.servers));
-        for server in &resolved.servers {
+        draft.problems.extend(declaration.check_distinct(&servers));
+        for server in servers {
             draft.begin(Subject::Server(server.name.to_string()), &server.origin.pointer);
             draft.problems.extend(declaration.check_server(server));
             program.server(server, &mut draft);

@@ -239,3 +239,31 @@ async fn providers_are_chosen_by_name_and_an_empty_one_is_litellm() {
         (Code::ExtensionProviderUnavailable, Some(false))
     );
 }
+
+/// Lists an Agent that it then fails to read.
+struct FailingStore;
+
+#[async_trait::async_trait]
+impl astrabox::AgentStore for FailingStore {
+    async fn get(&self, _: &str) -> Result<Option<(u64, String)>, String> {
+        Err("the connection broke".to_owned())
+    }
+
+    async fn put(&self, _: &str, _: u64, _: &str) -> Result<bool, String> {
+        Ok(false)
+    }
+
+    async fn ids(&self) -> Result<Vec<String>, String> {
+        Ok(vec!["support".to_owned()])
+    }
+}
+
+#[tokio::test]
+async fn an_audit_that_cannot_read_an_agent_says_so() {
+    let agents = Agents::new(World::new().astrabox, Arc::new(FailingStore));
+    let problems = agents.audit().await.unwrap_err();
+    assert_eq!(
+        problems[0].message,
+        "the Agent `support` can't be audited: the Agent store failed: the connection broke"
+    );
+}

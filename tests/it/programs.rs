@@ -212,3 +212,13 @@ async fn a_program_from_outside_the_crate_owns_keys_and_files() {
     world.install(&json!({ "program": "outsider" })).await.unwrap();
     assert!(visible(&world.home).is_empty());
 }
+
+#[test]
+fn a_plan_that_is_built_by_hand_leaves_a_disabled_server_out() {
+    let disabled = crate::world::server("off", json!({ "command": "x", "disabled": true }));
+    let resolved = astrabox::Resolved { servers: vec![disabled], ..Default::default() };
+    let programs = astrabox::program::Registry::default();
+    let (plan, _) =
+        astrabox::Plan::build(programs.get("codex").unwrap(), &resolved, &Default::default());
+    assert_eq!(plan.diff_empty().unwrap().changes, []);
+}

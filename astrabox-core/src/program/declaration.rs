@@ -274,9 +274,9 @@ impl Declaration {
     }
 
     /// Refuses servers whose names the program can't tell apart.
-    pub(crate) fn check_distinct(&self, servers: &[McpServer]) -> Diagnostics {
+    pub(crate) fn check_distinct(&self, servers: &[&McpServer]) -> Diagnostics {
         let mut seen = HashMap::new();
-        let conflicts = servers.iter().filter_map(|server| {
+        let conflicts = servers.iter().filter_map(|&server| {
             let folded = server.name.as_str().replace(|c| self.names.confused.contains(c), "\0");
             let first: &McpServer = seen.insert(folded, server)?;
             let (name, other, at) = (&server.name, &first.name, &first.origin.pointer);

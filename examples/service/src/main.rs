@@ -57,7 +57,9 @@ async fn serve() -> Result<(), Box<dyn Error>> {
         .build()?;
     let agents =
         Agents::new(astrabox.clone(), Arc::new(database::Database::open(&data.join("agents.db"))?));
-    for (id, saved) in agents.audit().await? {
+    // One Agent that can't be read is no reason to serve none.
+    let stranded = agents.audit().await.inspect_err(|problems| eprintln!("{problems}"));
+    for (id, saved) in stranded.unwrap_or_default() {
         let names: Vec<&str> = saved.selected.iter().map(|each| each.name.as_str()).collect();
         eprintln!(
             "the Agent {id:?} can't run: it selects {names:?} from a catalog that is not this deployment's"
