@@ -20,6 +20,8 @@ pub struct Context {
     pub(crate) connectors: BTreeMap<ServerName, HttpUrl>,
     pub(crate) defaults: Selection,
     pub(crate) lock: Lock,
+    /// Commits that a pool keeps branches at, where `lock` has none.
+    pub(crate) kept: Lock,
     pub(crate) offline: bool,
 }
 
@@ -101,6 +103,7 @@ impl Context {
             max_gateway_servers: _,
             connectors: _,
             defaults: _,
+            kept: _,
             offline: _,
         } = self;
         serde_json::json!([profile, caller, workspace, layout, gateway, lock])

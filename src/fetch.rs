@@ -119,7 +119,15 @@ impl Sources {
         let mut content = Content::default();
         let (mut skills, mut renamed) = (Vec::new(), BTreeSet::new());
         for (result, name) in results.into_iter().zip(&self.names) {
-            let Some(fetched) = content.problems.keep(result) else { continue };
+            let fetched = match result {
+                Ok(fetched) => fetched,
+                // A limit on all the sources together fails each of them, and is one problem.
+                Err(problem) if content.problems.last() == Some(&problem) => continue,
+                Err(problem) => {
+                    content.problems.push(problem);
+                    continue;
+                }
+            };
             let request = fetched.request();
             content.lock.record(&fetched);
             content.needs(request);
@@ -200,7 +208,7 @@ impl Content {
         for plugin in self.plugins {
             match plugins.get(&plugin.name.as_str().to_lowercase()) {
                 None => drop(plugins.insert(plugin.name.as_str().to_lowercase(), plugin)),
-                Some(first) if first.files.digest() == plugin.files.digest() => {}
+                Some(first) if first.has_same_content(&plugin) => {}
                 Some(first) => {
                     let message = format!(
                         "{} and {} both give a plugin named `{}`",

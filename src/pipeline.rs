@@ -115,7 +115,8 @@ impl AstraBox {
         let sources = Sources::list(&agent, &extensions, declaration, &mut problems);
 
         let policy = context.policy();
-        let (vault, caller, lock) = (&*self.vault, context.caller.as_str(), &context.lock);
+        let (vault, caller, lock) =
+            (&self.vault, context.caller.as_str(), &context.kept.clone().with(&context.lock));
         let access = Access { policy: &policy, vault, caller, lock, offline: context.offline };
         let mut hosts = Hosts::new(&self.dialer, &policy, &context.profile);
         let content = async {
@@ -125,7 +126,7 @@ impl AstraBox {
             }
         };
         let servers = hosts.servers(&extensions.direct, &extensions.behind_gateway);
-        let secrets = secrets::check(&extensions, vault, &policy);
+        let secrets = secrets::check(&extensions, &**vault, &policy);
         let ((), (injections, refused), content) = join3(servers, secrets, content).await;
         let Content { skills, plugins, endpoints, lock, problems: unfetched } = content;
         hosts.fetched(endpoints);

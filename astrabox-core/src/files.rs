@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Bound;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -34,8 +35,19 @@ enum Content {
 
 /// Holds content that is read only when a file has to be written.
 pub trait Storage: Send + Sync {
-    /// The bytes at an offset. Fails unless they have this digest.
-    fn read(&self, offset: u64, size: u64, digest: Digest) -> io::Result<Vec<u8>>;
+    /// Writes a content, a piece at a time. Fails with `InvalidData` if it has another digest.
+    fn copy(&self, stored: Stored, to: &mut dyn Write) -> io::Result<()>;
+}
+
+/// Where a content is in a [`Storage`].
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    /// Where it starts.
+    pub offset: u64,
+    /// Its length.
+    pub size: u64,
+    /// Its digest.
+    pub digest: Digest,
 }
 
 impl File {
@@ -52,7 +64,7 @@ impl File {
     }
 
     /// A plain file whose content stays in storage until it is needed.
-    pub fn stored(storage: Arc<dyn Storage>, offset: u64, size: u64, digest: Digest) -> Self {
+    pub fn stored(storage: Arc<dyn Storage>, Stored { offset, size, digest }: Stored) -> Self {
         Self { executable: false, digest, size, content: Content::Stored(storage, offset) }
     }
 
@@ -60,10 +72,26 @@ impl File {
     pub fn read(&self) -> io::Result<Cow<'_, [u8]>> {
         match &self.content {
             Content::Memory(bytes) => Ok(Cow::Borrowed(bytes)),
-            Content::Stored(storage, at) => {
-                storage.read(*at, self.size, self.digest).map(Cow::Owned)
+            Content::Stored(..) => {
+                let mut bytes = Vec::with_capacity(self.size as usize);
+                self.copy_to(&mut bytes).map(|()| Cow::Owned(bytes))
             }
         }
+    }
+
+    /// Writes the content, without holding all of a large one in memory. Blocks.
+    pub fn copy_to(&self, to: &mut dyn Write) -> io::Result<()> {
+        match &self.content {
+            Content::Memory(bytes) => to.write_all(bytes),
+            Content::Stored(storage, offset) => {
+                storage.copy(Stored { offset: *offset, size: self.size, digest: self.digest }, to)
+            }
+        }
+    }
+
+    /// Whether the content is held in memory, and not in storage.
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.content, Content::Memory(_))
     }
 
     /// The digest of the content.
@@ -186,6 +214,41 @@ impl Digest {
         let mut value = sorted(value);
         settle(&mut value);
         Self::of(value.to_string())
+    }
+}
+
+/// Passes bytes on to a writer, and keeps their digest and their count.
+pub struct DigestWriter<W> {
+    to: W,
+    hasher: blake3::Hasher,
+}
+
+impl<W: Write> DigestWriter<W> {
+    /// A writer that has passed nothing on yet.
+    pub fn new(to: W) -> Self {
+        Self { to, hasher: blake3::Hasher::new() }
+    }
+
+    /// The digest of all that was written.
+    pub fn digest(&self) -> Digest {
+        self.hasher.finalize().into()
+    }
+
+    /// How many bytes were written.
+    pub fn size(&self) -> u64 {
+        self.hasher.count()
+    }
+}
+
+impl<W: Write> Write for DigestWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.to.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.to.flush()
     }
 }
 

@@ -57,7 +57,7 @@ pub use diagnostic::{
     Code, Details, Diagnostic, Diagnostics, Invalid, Location, Pointer, Severity,
 };
 pub use document::{Document, Excerpt};
-pub use files::{Digest, File, FileTree, Storage};
+pub use files::{Digest, DigestWriter, File, FileTree, Storage, Stored};
 pub use frontmatter::Frontmatter;
 pub use home::{Home, Owner};
 pub use host::{DnsName, Endpoint, Host, HostPattern, HttpUrl};

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::edit::quote;
 use crate::reader::{Fields, Reader};
@@ -38,6 +38,20 @@ pub struct Plugin {
     pub files: FileTree,
     /// The MCP servers that it starts.
     pub servers: Vec<PluginServer>,
+}
+
+impl Plugin {
+    /// Whether two plugins would install the same, wherever they came from. A program may write the
+    /// servers itself, so equal files are not enough.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        let servers = |plugin: &Self| -> Vec<Value> {
+            let describe = |PluginServer { server, native }: &PluginServer| {
+                json!([server.name, server, native])
+            };
+            plugin.servers.iter().map(describe).collect()
+        };
+        self.files.digest() == other.files.digest() && servers(self) == servers(other)
+    }
 }
 
 /// An MCP server of a plugin.

@@ -36,9 +36,11 @@ pub enum Revision {
     Default,
     /// A pinned commit.
     Commit(CommitId),
-    /// A branch, a tag or a full ref.
+    /// A full ref, or a tag, or else a branch.
     Named(RefName),
-    /// What follows `/tree/` in a browser's address: a branch and then a path. Only the server
+    /// A package's `branch`: a full ref, or a branch, or else a tag.
+    Branch(RefName),
+    /// What follows `/tree/` in a browser's address: a branch, or else a tag, and then any path. Only the server
     /// knows where one ends, since a branch may hold a slash.
     Browsed(RefName),
 }
@@ -55,14 +57,20 @@ impl Source {
     /// The source with its repository as [`Repository::identity`] spells it. Two sources with the
     /// same key are one.
     pub fn key(&self) -> String {
-        self.spell(&self.repository.identity())
+        match &self.revision {
+            // Locks know a browser's address that has no path as `@NAME`.
+            Revision::Browsed(name) if !name.0.contains('/') => {
+                Self { revision: Revision::Named(name.clone()), ..self.clone() }.key()
+            }
+            _ => self.spell(&self.repository.identity()),
+        }
     }
 
     fn spell(&self, repository: &str) -> String {
         let revision = match &self.revision {
             Revision::Default => String::new(),
             Revision::Commit(id) => format!("@{id}"),
-            Revision::Named(name) => format!("@{name}"),
+            Revision::Named(name) | Revision::Branch(name) => format!("@{name}"),
             Revision::Browsed(rest) => {
                 format!(
                     "/-/tree/{}",
@@ -104,7 +112,11 @@ fn read(text: &str) -> Result<Source, Invalid> {
         .find(|at| !location[..*at].ends_with('/') || !location[*at..].contains('/'));
     let (repository, revision, path) = match (mark, browser_address(location, path_start)) {
         (_, Some((repository, rest))) if mark.is_none_or(|at| at > repository.len()) => {
-            let (revision, path) = browsed(rest)?;
+            let is_file =
+                location[repository.len()..].trim_start_matches("/-").starts_with("/blob/");
+            // After a file's address, and as GitHub's `#readme`, a fragment is a place on the page.
+            let is_anchor = is_file || path == "readme" || path.ends_with("-ov-file");
+            let (revision, path) = browsed(rest, if is_anchor { "" } else { path })?;
             (repository, revision, path)
         }
         (Some(at), _) => (&location[..at], location[at + 1..].parse()?, path.parse()?),
@@ -134,14 +146,14 @@ fn browser_address(location: &str, path_start: usize) -> Option<(&str, &str)> {
     })
 }
 
-fn browsed(rest: &str) -> Result<(Revision, RelPath), Invalid> {
+/// The revision and the path in what follows `/tree/`, and then in the `#PATH` after that.
+fn browsed(rest: &str, below: &str) -> Result<(Revision, RelPath), Invalid> {
     let rest = rest.split('?').next().unwrap_or_default();
-    let rest = without_skill_file(percent_decode_str(rest).decode_utf8_lossy().parse()?);
+    let rest = format!("{}/{below}", percent_decode_str(rest).decode_utf8_lossy());
+    let rest = without_skill_file(rest.parse()?);
     let (first, path) = rest.as_str().split_once('/').unwrap_or((rest.as_str(), ""));
     Ok(match first.parse()? {
-        Revision::Named(_) if !path.is_empty() => {
-            (Revision::Browsed(RefName(rest.to_string())), RelPath::ROOT)
-        }
+        Revision::Named(_) => (Revision::Browsed(RefName(rest.to_string())), RelPath::ROOT),
         revision => (revision, path.parse()?),
     })
 }
@@ -311,7 +323,13 @@ mod tests {
             ),
             (" https://h.io/o/r/#./p/SKILL.md ", "https://h.io/o/r#p"),
             ("https://h.io/o/r@HEAD", "https://h.io/o/r"),
-            ("https://h.io/o/r/tree/main", "https://h.io/o/r@main"),
+            ("https://h.io/o/r/tree/main", "https://h.io/o/r/-/tree/main"),
+            ("https://h.io/o/r/tree/main#skills/a", "https://h.io/o/r/-/tree/main/skills/a"),
+            ("https://h.io/o/r/tree/main/skills#readme", "https://h.io/o/r/-/tree/main/skills"),
+            (
+                &format!("https://h.io/o/r/tree/{ID}/skills#a"),
+                &format!("https://h.io/o/r@{ID}#skills/a"),
+            ),
             ("https://h.io/o/r/tree/a/b/my%20c?tab=x", "https://h.io/o/r/-/tree/a/b/my c"),
             (
                 "https://h.io/o/r/tree/main/skills/@team/a",

@@ -1,7 +1,7 @@
 //! The guarded dialer: resolve once, classify, and connect to that very address.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,7 +42,13 @@ pub struct SystemResolver;
 #[async_trait]
 impl Resolver for SystemResolver {
     async fn resolve(&self, name: &DnsName) -> Vec<IpAddr> {
-        let found = tokio::net::lookup_host((name.as_str(), 0)).await;
+        // A look-up can't be cancelled. On the runtime's threads for blocking work, names whose
+        // servers never answer would use them all up.
+        let (sender, found) = tokio::sync::oneshot::channel();
+        let name = name.clone();
+        let look_up = move || sender.send((name.as_str(), 0).to_socket_addrs());
+        drop(std::thread::Builder::new().name("astrabox-resolve".to_owned()).spawn(look_up));
+        let found = found.await.ok().and_then(Result::ok);
         found.into_iter().flatten().map(|address| address.ip()).collect()
     }
 }

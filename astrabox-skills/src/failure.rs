@@ -1,6 +1,6 @@
 //! Why a fetch failed, before it is known which entry of which Agent asked.
 
-use astrabox_core::{Code, Diagnostic, Invalid};
+use astrabox_core::{Code, Diagnostic, Invalid, Pointer, limits};
 use astrabox_egress::{HttpError, Refusal};
 
 use crate::{Request, Want};
@@ -16,6 +16,10 @@ pub(crate) enum Failure {
     Protocol(String),
     /// The content is no Skill or plugin, or is unsafe.
     Content(Invalid),
+    /// The Agent's sources are past a limit together. It is no one source's fault.
+    OverBudget(String),
+    /// The disk has failed. The kind says whether making room may help.
+    Disk(std::io::ErrorKind, String),
     /// Anything with a code of its own.
     Other(Code, Invalid),
 }
@@ -40,6 +44,14 @@ impl Failure {
         )
     }
 
+    pub(crate) fn file_too_large() -> Self {
+        Self::limit(format!("a file is larger than {} MiB", limits::FILE_BYTES >> 20))
+    }
+
+    pub(crate) fn missing_file() -> Self {
+        Self::protocol("a file is missing")
+    }
+
     pub(crate) fn protocol(message: impl Into<String>) -> Self {
         Self::Protocol(message.into())
     }
@@ -48,24 +60,35 @@ impl Failure {
         &self,
         Request { source, want, origin, .. }: &Request,
     ) -> Diagnostic {
-        let error = |code, why: &Invalid| {
+        let diagnostic = |code, why: &Invalid| {
             Diagnostic::error(code, origin, format!("{source}: {}", why.message), &why.help)
         };
         match self {
             Self::Refused(refusal) => refusal.at(origin),
             Self::Unavailable { why, retry } => {
-                error(Code::SourceUnavailable, why).with_retry(*retry)
+                diagnostic(Code::SourceUnavailable, why).with_retry(*retry)
             }
             Self::Protocol(message) => {
                 let why = Invalid::new(
                     format!("the server's answer can't be used: {message}"),
                     "check that `git clone` works on this URL",
                 );
-                error(Code::SourceUnavailable, &why).with_retry(false)
+                diagnostic(Code::SourceUnavailable, &why).with_retry(false)
             }
-            Self::Content(why) if *want == Want::Skills => error(Code::SkillInvalid, why),
-            Self::Content(why) => error(Code::PackageInvalid, why),
-            Self::Other(code, why) => error(*code, why),
+            Self::Content(why) if *want == Want::Skills => diagnostic(Code::SkillInvalid, why),
+            Self::Content(why) => diagnostic(Code::PackageInvalid, why),
+            Self::OverBudget(message) => {
+                let help = "name fewer or smaller sources";
+                Diagnostic::error(Code::LimitExceeded, &Pointer::ROOT, message, help)
+            }
+            Self::Disk(_, error) => {
+                let why = Invalid::new(
+                    format!("a local file can't be used: {error}"),
+                    "check the permissions and the free space",
+                );
+                diagnostic(Code::SourceUnavailable, &why).with_retry(true)
+            }
+            Self::Other(code, why) => diagnostic(*code, why),
         }
     }
 }
@@ -89,14 +112,18 @@ impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| match error.kind() {
             std::io::ErrorKind::UnexpectedEof => Self::protocol("it ends too early"),
-            _ => Self::Unavailable {
-                why: Invalid::new(
-                    format!("a local file can't be used: {error}"),
-                    "check the permissions and the free space",
-                ),
-                retry: true,
-            },
+            kind => Self::Disk(kind, error.to_string()),
         })
+    }
+}
+
+/// For passing through a `Read` or a `Write`.
+impl From<Failure> for std::io::Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Disk(kind, _) => Self::new(kind, failure),
+            _ => Self::other(failure),
+        }
     }
 }
 

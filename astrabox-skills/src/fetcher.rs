@@ -1,26 +1,34 @@
 //! What to fetch, for whom, and what came of it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use astrabox_core::{
-    Code, Diagnostic, FileTree, GitCredential, Invalid, PackageKind, Pointer, RelPath, Repository,
-    Source, Vault,
+    Code, Diagnostic, FileTree, GitCredential, HttpUrl, Invalid, PackageKind, Pointer, RelPath,
+    Repository, Source, Storage, Vault,
 };
 use astrabox_egress::{Dialer, Hop, Policy};
 use futures_util::{StreamExt, stream};
 
+use crate::budget::Budget;
+use crate::cache::Bundle;
 use crate::failure::Failure;
+use crate::git::ObjectMemory;
+use crate::local::LocalSource;
 use crate::lock::Pin;
-use crate::remote::{Flights, Job};
-use crate::{Cache, Lock, local, unblock};
+use crate::remote::{InFlight, Job, Refetching};
+use crate::{Cache, Lock, unblock};
 
-/// Fetches sources. Share one: Agents that want the same repository at once wait for one fetch.
+/// Fetches sources. Cheap to clone. Share one: Agents that want the same repository at once wait
+/// for one fetch, and all fetches together stay within bounds on memory and connections.
+#[derive(Clone)]
 pub struct Fetcher {
     pub(crate) dialer: Dialer,
     pub(crate) cache: Cache,
-    pub(crate) flights: Flights,
+    pub(crate) in_flight: Arc<InFlight>,
+    pub(crate) object_memory: Arc<ObjectMemory>,
     pub(crate) idle_timeout: Duration,
     pub(crate) total_timeout: Duration,
     local_root: Option<PathBuf>,
@@ -54,7 +62,7 @@ pub struct Access<'a> {
     /// What may be dialled. It also guards the cache: nobody reads what they couldn't fetch.
     pub policy: &'a Policy,
     /// Where git credentials come from.
-    pub vault: &'a dyn Vault,
+    pub vault: &'a Arc<dyn Vault>,
     /// Who asks.
     pub caller: &'a str,
     /// Commits to stay at.
@@ -73,9 +81,28 @@ pub struct Fetched {
     pub(crate) roots: Vec<RelPath>,
     pub(crate) pin: Option<Pin>,
     pub(crate) hops: Vec<Hop>,
+    /// Shared by all the sources that were fetched with it.
+    pub(crate) budget: Arc<Budget>,
 }
 
 impl Fetched {
+    pub(crate) fn new(
+        request: &Request,
+        bundle: &Bundle,
+        storage: &Arc<dyn Storage>,
+        pin: Option<Pin>,
+        budget: &Arc<Budget>,
+    ) -> Self {
+        Self {
+            request: request.clone(),
+            files: bundle.files(storage),
+            roots: bundle.index.roots.clone(),
+            pin,
+            hops: bundle.index.hops.clone(),
+            budget: budget.clone(),
+        }
+    }
+
     /// What was asked for.
     pub fn request(&self) -> &Request {
         &self.request
@@ -108,7 +135,8 @@ impl Fetcher {
         Self {
             dialer,
             cache,
-            flights: Flights::default(),
+            in_flight: Arc::default(),
+            object_memory: Arc::default(),
             idle_timeout,
             total_timeout,
             local_root: None,
@@ -138,7 +166,7 @@ impl Fetcher {
                 Repository::Local(path) => self.locate(path).await.map(drop),
                 Repository::Remote(url) => {
                     match self.dialer.admit(&first.policy(access.policy), url).await {
-                        Ok(_) => credential(&first.source.repository, access).await.map(drop),
+                        Ok(_) => access.credential(&first.source.repository).await.map(drop),
                         Err(refusal) => Err(Failure::Refused(refusal)),
                     }
                 }
@@ -148,44 +176,82 @@ impl Fetcher {
         .await
     }
 
-    /// Fetches the sources, repositories side by side. The results are in the requests' order.
+    /// Fetches one Agent's sources, repositories side by side. The results are in the requests'
+    /// order. If the sources are past a limit together, all fail, and none is left in the cache.
     pub async fn fetch(
         &self,
         requests: &[Request],
         access: Access<'_>,
     ) -> Vec<Result<Fetched, Diagnostic>> {
-        self.by_repository(requests, |group| async move {
-            let repository = &group[0].source.repository;
-            let fetched = async {
-                match repository {
-                    Repository::Remote(url) => {
-                        let credential = credential(repository, access).await?;
-                        Ok(Job::start(self, url, &group, access, credential).await?.finish().await)
-                    }
-                    Repository::Local(path) => {
-                        let directory = self.locate(path).await?;
-                        let work: Vec<_> = group
-                            .iter()
-                            .map(|&each| (each.clone(), access.lock.pin(&each.source)))
-                            .collect();
-                        unblock(move || {
-                            Ok(work
-                                .into_iter()
-                                .map(|(each, pin)| local::read(&directory, &each, pin))
-                                .collect())
-                        })
-                        .await
-                    }
-                }
+        let budget = &Arc::<Budget>::default();
+        let results = self.by_repository(requests, |group| async move {
+            let fetched = match &group[0].source.repository {
+                Repository::Remote(url) => self.fetch_remote(url, &group, access, budget).await,
+                Repository::Local(path) => self.read_local(path, &group, access, budget).await,
             };
-            fetched.await.unwrap_or_else(|failure| vec![Err(failure); group.len()])
+            fetched.unwrap_or_else(|failure| vec![Err(failure); group.len()])
+        });
+        let results = results.await;
+        let Err(excess) = budget.check() else { return results };
+        drop(results);
+        let (cache, added) = (self.cache.clone(), budget.take_cached());
+        drop(tokio::task::spawn_blocking(move || cache.evict(&added)).await);
+        requests.iter().map(|request| Err(excess.to_diagnostic(request))).collect()
+    }
+
+    async fn fetch_remote(
+        &self,
+        url: &HttpUrl,
+        requests: &[&Request],
+        access: Access<'_>,
+        budget: &Arc<Budget>,
+    ) -> Result<Vec<Result<Fetched, Failure>>, Failure> {
+        let outcomes =
+            Job::start(self, url, requests, access, budget.clone()).await?.finish().await;
+        let fetched = |(request, outcome): (&&Request, Result<(Arc<Bundle>, Pin), Failure>)| {
+            let (bundle, pin) = outcome?;
+            let storage: Arc<dyn Storage> =
+                Arc::new(Refetching::new(bundle.clone(), request, &pin, self, access));
+            Ok(Fetched::new(request, &bundle, &storage, Some(pin), budget))
+        };
+        Ok(requests.iter().zip(outcomes).map(fetched).collect())
+    }
+
+    /// Fetches one remote source whose entry in the cache was damaged.
+    pub(crate) async fn fetch_again(
+        &self,
+        request: &Request,
+        access: Access<'_>,
+    ) -> Result<Arc<Bundle>, Failure> {
+        let Repository::Remote(url) = &request.source.repository else {
+            return Err(Failure::missing_file());
+        };
+        let job = Job::start(self, url, &[request], access, Arc::default()).await?;
+        let (bundle, _) = job.finish().await.pop().ok_or_else(Failure::missing_file)??;
+        Ok(bundle)
+    }
+
+    async fn read_local(
+        &self,
+        path: &Path,
+        requests: &[&Request],
+        access: Access<'_>,
+        budget: &Arc<Budget>,
+    ) -> Result<Vec<Result<Fetched, Failure>>, Failure> {
+        let source = self.locate(path).await?;
+        let with_pin = |&request: &&Request| (request.clone(), access.lock.pin(&request.source));
+        let wanted: Vec<_> = requests.iter().map(with_pin).collect();
+        let (cache, budget) = (self.cache.clone(), budget.clone());
+        unblock(move || {
+            let mut reader = source.reader(&cache, &budget);
+            Ok(wanted.into_iter().map(|(request, pin)| reader.read(&request, pin)).collect())
         })
         .await
     }
 
-    async fn locate(&self, path: &std::path::Path) -> Result<PathBuf, Failure> {
+    async fn locate(&self, path: &Path) -> Result<LocalSource, Failure> {
         let (root, path) = (self.local_root.clone(), path.to_owned());
-        unblock(move || local::locate(root.as_deref(), &path)).await
+        unblock(move || LocalSource::locate(root.as_deref(), &path)).await
     }
 
     /// Runs `work` once for each repository's requests, of which there is at least one.
@@ -217,27 +283,27 @@ impl Fetcher {
     }
 }
 
-/// The one credential for exactly this repository, if the vault has it.
-async fn credential(
-    repository: &Repository,
-    access: Access<'_>,
-) -> Result<Option<GitCredential>, Failure> {
-    let all = access.vault.git_credentials(access.caller, repository).await.map_err(|error| {
-        Failure::Other(
-            Code::VaultUnavailable,
-            Invalid::new(format!("the vault failed: {error}"), "try again later"),
-        )
-    })?;
-    let mut matching =
-        all.into_iter().filter(|each| each.repository.identity() == repository.identity());
-    match (matching.next(), matching.next()) {
-        (first, None) => Ok(first),
-        _ => Err(Failure::Other(
-            Code::CredentialConflict,
-            Invalid::new(
+impl Access<'_> {
+    /// The one credential for exactly this repository, if the vault has it.
+    pub(crate) async fn credential(
+        &self,
+        repository: &Repository,
+    ) -> Result<Option<GitCredential>, Failure> {
+        let all = self.vault.git_credentials(self.caller, repository).await.map_err(|error| {
+            let why = Invalid::new(format!("the vault failed: {error}"), "try again later");
+            Failure::Other(Code::VaultUnavailable, why)
+        })?;
+        let identity = repository.identity();
+        let mut matching =
+            all.into_iter().filter(|credential| credential.repository.identity() == identity);
+        let first = matching.next();
+        if matching.next().is_some() {
+            let why = Invalid::new(
                 "two git credentials match the repository",
                 "keep one of them in the vault",
-            ),
-        )),
+            );
+            return Err(Failure::Other(Code::CredentialConflict, why));
+        }
+        Ok(first)
     }
 }

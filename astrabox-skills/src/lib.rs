@@ -5,7 +5,7 @@
 //! where it was.
 //!
 //! ```
-//! use astrabox_core::{Diagnostics, Pointer, RuntimeProfile, StaticVault};
+//! use astrabox_core::{Diagnostics, Pointer, RuntimeProfile, StaticVault, Vault};
 //! use astrabox_egress::{Dialer, Policy};
 //! use astrabox_skills::{Access, Cache, Fetcher, Lock, Request, Want, read_skills};
 //!
@@ -15,7 +15,8 @@
 //! let fetcher = Fetcher::new(Dialer::default(), Cache::temporary()?).local_root(root.path());
 //!
 //! let request = Request { source: ".".parse()?, want: Want::Skills, origin: Pointer::ROOT, trusted: false };
-//! let (policy, vault) = (Policy::new(&RuntimeProfile::default()), StaticVault::default());
+//! let policy = Policy::new(&RuntimeProfile::default());
+//! let vault: std::sync::Arc<dyn Vault> = std::sync::Arc::new(StaticVault::default());
 //! let access = Access { policy: &policy, vault: &vault, caller: "", lock: &Lock::default(), offline: false };
 //! let fetched = fetcher.fetch(&[request], access).await.remove(0)?;
 //!
@@ -25,7 +26,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod bundle;
+mod budget;
 mod cache;
 mod failure;
 mod fetcher;

@@ -82,6 +82,17 @@ impl Lock {
         self
     }
 
+    /// This lock without the sources that another has.
+    pub fn without(mut self, other: &Self) -> Self {
+        self.sources.retain(|key, _| !other.sources.contains_key(key));
+        self
+    }
+
+    /// A lock of one source.
+    pub(crate) fn of(source: &Source, pin: Pin) -> Self {
+        Self { sources: BTreeMap::from([(source.key(), pin)]), ..Self::default() }
+    }
+
     /// Records where something was fetched from.
     pub fn record(&mut self, fetched: &Fetched) {
         self.sources.extend(fetched.pin.clone().map(|pin| (fetched.request.source.key(), pin)));
@@ -136,9 +147,5 @@ impl Pin {
                 "check its name; a commit id needs all 40 digits",
             ),
         })
-    }
-
-    pub(crate) fn id(&self) -> Result<Oid, Failure> {
-        self.commit.as_str().parse().map_err(|error| std::io::Error::other(error).into())
     }
 }

@@ -3,14 +3,15 @@
 //! The walk runs on whatever objects have arrived, and says which it still lacks. That is what
 //! makes the second request: it asks for exactly those.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use astrabox_core::{PackageKind, RelPath, limits};
+use astrabox_core::{Digest, PackageKind, RelPath, limits};
 use bytes::Bytes;
-use git2::{ObjectType, Oid};
+use git2::Oid;
 
 use crate::Want;
+use crate::budget::{Budget, Cost};
 use crate::failure::Failure;
 use crate::git::{Entry, Mode, Store};
 use crate::plugin::Marketplace;
@@ -19,29 +20,56 @@ use crate::plugin::Marketplace;
 /// billions.
 const STEPS: usize = 10 * limits::FILES;
 
-/// Trees that are parsed already, each sorted by name.
-pub(crate) type Trees = HashMap<Oid, Rc<Vec<Entry>>>;
+/// Selects directories of one commit.
+pub(crate) struct Selector<'a> {
+    store: &'a dyn Store,
+    root: Oid,
+    budget: &'a Budget,
+    /// Trees that are parsed already, each sorted by name.
+    trees: HashMap<Oid, Rc<Vec<Entry>>>,
+}
 
 #[derive(Default)]
 pub(crate) struct Selection {
     /// Each Skill's or plugin's directory.
     pub roots: Vec<RelPath>,
-    files: BTreeMap<RelPath, (Oid, bool)>,
+    files: BTreeMap<RelPath, Blob>,
+    /// The size of the files, with equal ones counted once.
+    distinct_bytes: u64,
     /// Unless this is empty, the rest is incomplete.
     pub missing: BTreeSet<Oid>,
 }
 
-impl Selection {
-    pub(crate) fn of(
-        store: &dyn Store,
-        trees: &mut Trees,
-        root: Oid,
+#[derive(Clone, Copy)]
+pub(crate) struct Blob {
+    pub id: Oid,
+    pub executable: bool,
+}
+
+impl<'a> Selector<'a> {
+    pub(crate) fn new(store: &'a dyn Store, root: Oid, budget: &'a Budget) -> Self {
+        Self { store, root, budget, trees: HashMap::new() }
+    }
+
+    /// Lists what is wanted at a path, and counts it against the budget: its files as they are found,
+    /// and its bytes once all are here. `files_counted` is kept from one attempt to the next.
+    pub(crate) fn select(
+        &mut self,
         want: Want,
         path: &RelPath,
-    ) -> Result<Self, Failure> {
-        let root = Node { real: RelPath::ROOT, mode: Mode::Directory, id: root };
-        let mut walk =
-            Walk { store, root, trees, steps: 0, seen: BTreeSet::new(), found: Self::default() };
+        files_counted: &mut usize,
+    ) -> Result<Selection, Failure> {
+        self.budget.check()?;
+        let mut walk = Walk {
+            store: self.store,
+            root: Node { real: RelPath::ROOT, mode: Mode::Directory, id: self.root },
+            trees: &mut self.trees,
+            budget: self.budget,
+            files_counted,
+            steps: 0,
+            seen: HashSet::new(),
+            found: Selection::default(),
+        };
         match (walk.lookup(path)?, want) {
             (Found::Pending, _) => {}
             (Found::Node(node), Want::Skills) if node.mode == Mode::Directory => {
@@ -51,41 +79,54 @@ impl Selection {
                 walk.plugins(path, &node, kind)?
             }
             _ => {
-                return Err(Failure::content(
-                    format!("there is no directory `{path}`"),
-                    "check the path, and the revision",
-                ));
+                let help = "check the path, and the revision";
+                return Err(Failure::content(format!("there is no directory `{path}`"), help));
             }
         }
-        Ok(walk.found)
+        let mut selection = walk.found;
+        if selection.missing.is_empty() {
+            self.measure(&mut selection)?;
+        }
+        Ok(selection)
     }
 
-    /// Each file's path, whether it is executable, and its content.
-    pub(crate) fn contents<'a>(
-        &'a self,
-        store: &'a dyn Store,
-    ) -> impl Iterator<Item = Result<(&'a RelPath, bool, Bytes), Failure>> {
+    /// Checks each file's size before any is read.
+    fn measure(&self, selection: &mut Selection) -> Result<(), Failure> {
+        let mut seen = HashSet::new();
         let mut total = 0;
-        self.files.iter().map(move |(path, (id, executable))| {
-            let bytes = store
-                .expect(*id, ObjectType::Blob)?
-                .ok_or_else(|| Failure::protocol("a file is missing"))?;
-            total += bytes.len() as u64;
-            if total > limits::TOTAL_BYTES {
-                return Err(Failure::limit(format!(
-                    "its files are larger than {} GiB",
-                    limits::TOTAL_BYTES >> 30
-                )));
+        for (path, blob) in &selection.files {
+            let size = self.store.size(blob.id).ok_or_else(Failure::missing_file)?;
+            if size > limits::FILE_BYTES {
+                return Err(Failure::file_too_large());
             }
-            if bytes.len() < 1024 && bytes.starts_with(b"version https://git-lfs.github.com/spec/")
-            {
-                return Err(Failure::content(
-                    format!("`{path}` is a Git LFS pointer"),
-                    "commit the file itself",
-                ));
+            total += size;
+            if seen.insert(blob.id) {
+                selection.distinct_bytes += size;
+                self.refuse_lfs_pointer(path, blob.id, size)?;
             }
-            Ok((path, *executable, bytes))
-        })
+        }
+        self.budget.spend(Cost::Bytes, total)
+    }
+
+    fn refuse_lfs_pointer(&self, path: &RelPath, id: Oid, size: u64) -> Result<(), Failure> {
+        const START: &[u8] = b"version https://git-lfs.github.com/spec/";
+        let could_be_one = (START.len() as u64..1024).contains(&size);
+        if could_be_one && self.store.small_blob(id)?.is_some_and(|bytes| bytes.starts_with(START))
+        {
+            let message = format!("`{path}` is a Git LFS pointer");
+            return Err(Failure::content(message, "commit the file itself"));
+        }
+        Ok(())
+    }
+}
+
+impl Selection {
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&RelPath, &Blob)> {
+        self.files.iter()
+    }
+
+    pub(crate) fn distinct_bytes(&self) -> u64 {
+        self.distinct_bytes
     }
 }
 
@@ -106,10 +147,12 @@ enum Found {
 struct Walk<'a> {
     store: &'a dyn Store,
     root: Node,
-    trees: &'a mut Trees,
+    trees: &'a mut HashMap<Oid, Rc<Vec<Entry>>>,
+    budget: &'a Budget,
+    files_counted: &'a mut usize,
     steps: usize,
-    /// Directories that were searched for Skills.
-    seen: BTreeSet<RelPath>,
+    /// The digest of each directory's path that was searched for Skills.
+    seen: HashSet<Digest>,
     found: Selection,
 }
 
@@ -130,36 +173,22 @@ impl Walk<'_> {
 
     fn spend(&mut self, steps: usize) -> Result<(), Failure> {
         self.steps += steps;
-        if self.steps > STEPS || self.found.files.len() > limits::FILES {
+        if self.steps > STEPS {
             return Err(Failure::limit(format!("it holds more than {} files", limits::FILES)));
         }
         Ok(())
     }
 
-    /// A directory's children by name. Fails if a name isn't safe to write.
-    fn children(
-        &mut self,
-        shown: &RelPath,
-        directory: &Node,
-    ) -> Result<Vec<(RelPath, Node)>, Failure> {
+    /// A directory's entries, to be visited one by one.
+    fn children(&mut self, shown: &RelPath, directory: &Node) -> Result<Rc<Vec<Entry>>, Failure> {
         let entries = self.entries(directory.id)?.unwrap_or_default();
         self.spend(entries.len() + 1)?;
-        let unsafe_name =
-            |why: String| Failure::content(format!("in `{shown}/`, {why}"), "rename or remove it");
+        self.budget.spend(Cost::Entries, entries.len() as u64 + 1)?;
         if let Some(pair) = entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            return Err(unsafe_name(format!(
-                "the name `{}` is repeated",
-                String::from_utf8_lossy(&pair[0].name)
-            )));
+            let name = String::from_utf8_lossy(&pair[0].name);
+            return Err(unsafe_name(shown, &format!("the name `{name}` is repeated")));
         }
-        let child = |Entry { name, mode, id }: &Entry| {
-            let name = std::str::from_utf8(name)
-                .map_err(|_| unsafe_name("a name is not UTF-8".to_owned()))?;
-            let under =
-                |parent: &RelPath| parent.child(name).map_err(|why| unsafe_name(why.message));
-            Ok((under(shown)?, Node { real: under(&directory.real)?, mode: *mode, id: *id }))
-        };
-        entries.iter().map(child).collect()
+        Ok(entries)
     }
 
     fn lookup(&mut self, path: &RelPath) -> Result<Found, Failure> {
@@ -215,7 +244,7 @@ impl Walk<'_> {
     }
 
     fn blob(&mut self, id: Oid) -> Result<Option<Bytes>, Failure> {
-        let blob = self.store.expect(id, ObjectType::Blob)?;
+        let blob = self.store.small_blob(id)?;
         self.found.missing.extend(blob.is_none().then_some(id));
         Ok(blob)
     }
@@ -240,17 +269,20 @@ impl Walk<'_> {
     /// Takes every Skill at or below a directory. Unless `strict`, what lies outside them needn't
     /// be sound: a source without a path means a repository's Skills, not all of it.
     fn skills(&mut self, shown: &RelPath, directory: &Node, strict: bool) -> Result<(), Failure> {
-        if !self.seen.insert(directory.real.clone()) {
+        if !self.seen.insert(Digest::of(directory.real.as_str())) {
             return Ok(());
         }
-        let mut children = self.children(shown, directory)?;
-        if children.iter().any(|(path, node)| {
-            node.mode != Mode::Directory && path.name().eq_ignore_ascii_case("SKILL.md")
-        }) {
+        let entries = self.children(shown, directory)?;
+        let is_skill_file = |entry: &Entry| {
+            entry.mode != Mode::Directory && entry.name.eq_ignore_ascii_case(b"SKILL.md")
+        };
+        if entries.iter().any(is_skill_file) {
             return self.take_root(shown, directory);
         }
-        children.sort_by_key(|(_, node)| node.mode == Mode::Link);
-        for (path, child) in children {
+        // A Skill that a link also leads to is found at its real place first.
+        let links = entries.iter().filter(|entry| entry.mode == Mode::Link);
+        for entry in entries.iter().filter(|entry| entry.mode != Mode::Link).chain(links) {
+            let (path, child) = child(shown, directory, entry)?;
             match self.follow(child) {
                 Ok(Some(node)) if node.mode == Mode::Directory => {
                     self.skills(&path, &node, strict)?
@@ -325,7 +357,11 @@ impl Walk<'_> {
         inside: &mut Vec<RelPath>,
     ) -> Result<bool, Failure> {
         if let Mode::File { executable } = node.mode {
-            self.found.files.insert(shown.clone(), (node.id, executable));
+            self.found.files.insert(shown.clone(), Blob { id: node.id, executable });
+            if self.found.files.len() > *self.files_counted {
+                *self.files_counted += 1;
+                self.budget.spend(Cost::Files, 1)?;
+            }
             let arrived = self.store.has(node.id);
             self.found.missing.extend((!arrived && inside.is_empty()).then_some(node.id));
             return Ok(arrived);
@@ -335,7 +371,8 @@ impl Walk<'_> {
         }
         inside.push(node.real.clone());
         let mut whole = true;
-        for (path, child) in self.children(shown, node)? {
+        for entry in self.children(shown, node)?.iter() {
+            let (path, child) = child(shown, node, entry)?;
             if child.mode == Mode::Link && !self.store.has(child.id) {
                 whole = false;
             } else if !matches!(child.mode, Mode::Link | Mode::Submodule) {
@@ -347,6 +384,19 @@ impl Walk<'_> {
         inside.pop();
         Ok(whole)
     }
+}
+
+/// An entry of a directory, with the path that it is shown at. Fails if its name isn't safe to write.
+fn child(shown: &RelPath, directory: &Node, entry: &Entry) -> Result<(RelPath, Node), Failure> {
+    let name =
+        std::str::from_utf8(&entry.name).map_err(|_| unsafe_name(shown, "a name is not UTF-8"))?;
+    let under =
+        |parent: &RelPath| parent.child(name).map_err(|why| unsafe_name(shown, &why.message));
+    Ok((under(shown)?, Node { real: under(&directory.real)?, mode: entry.mode, id: entry.id }))
+}
+
+fn unsafe_name(directory: &RelPath, why: &str) -> Failure {
+    Failure::content(format!("in `{directory}/`, {why}"), "rename or remove it")
 }
 
 fn submodule(path: &RelPath) -> Failure {

@@ -2,7 +2,7 @@
 
 use astrabox_core::{
     Code, Diagnostic, Diagnostics, File, FileTree, Frontmatter, Invalid, MAX_DESCRIPTION, RelPath,
-    Skill, SkillName, Source,
+    Skill, SkillName, Source, limits,
 };
 
 use crate::Fetched;
@@ -24,7 +24,7 @@ pub fn read_skills(
     let refusal = match (fetched.roots.len(), rename) {
         (0, _) => Some(Failure::content(
             "there is no SKILL.md in it, at any depth",
-            "name a Skill's directory after `#`",
+            "name a Skill's directory after `#`; files that git ignores don't count",
         )),
         (count @ 2.., Some(_)) => Some(Failure::content(
             format!("it holds {count} Skills, and `name` can rename only one"),
@@ -37,6 +37,7 @@ pub fn read_skills(
         return Vec::new();
     }
     let skill = |root: &RelPath| {
+        fetched.budget.check().ok()?;
         let mut files = fetched.files.subtree(root);
         let repaired = repair(&mut files, &RelPath::ROOT, &fetched.folder(root), rename, shorten);
         let (name, mut repairs) = problems
@@ -46,6 +47,8 @@ pub fn read_skills(
                 "left out its plugin manifest, which would start servers and hooks".to_owned(),
             );
         }
+        problems
+            .keep(fetched.budget.install(&files).map_err(|excess| excess.to_diagnostic(request)))?;
         if !repairs.is_empty() {
             let message =
                 format!("the Skill `{name}` is installed with changes: {}", repairs.join("; "));
@@ -86,6 +89,13 @@ pub(crate) fn repair(
     let (old_path, file) = found
         .map(|(path, file)| (path.clone(), file.clone()))
         .ok_or_else(|| Failure::content("it is not a file", "make it one"))?;
+    if file.size() > limits::DOCUMENT_BYTES as u64 {
+        let message = format!("it is larger than {} MiB", limits::DOCUMENT_BYTES >> 20);
+        return Err(Failure::content(
+            message,
+            "move what the model needs only sometimes into other files",
+        ));
+    }
     let bytes = file.read()?;
     let mut front = Frontmatter::parse(&bytes).map_err(Failure::Content)?;
 

@@ -1,9 +1,10 @@
 //! Servers that stall, lie or send without end, and caches that are damaged.
 
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use astrabox::{Cache, Code, Diagnostics};
+use astrabox::{Cache, Code, Diagnostics, Document, Home};
 use testkit::git::{GitServer, Options};
 use testkit::http::{Reply, Server, begin, chunk, respond};
 use testkit::{prose, skill};
@@ -142,6 +143,89 @@ async fn a_damaged_cache_mends_itself_and_a_bounded_one_stays_within_its_bound()
     small.install(&agent).await.unwrap();
     assert_eq!(small.read(".claude/skills/a/x").as_bytes(), similar("x"));
     assert_eq!(Cache::new(small.root.path().join("cache")).usage().unwrap().entries, 0);
+}
+
+/// Flips a bit in each entry of the cache as a failing disk would, without moving its time.
+fn rot_cache(world: &World, offset: u64) {
+    for entry in std::fs::read_dir(world.root.path().join("cache/bundles-v1")).unwrap() {
+        let file = std::fs::File::options().write(true).open(entry.unwrap().path()).unwrap();
+        let modified = file.metadata().unwrap().modified().unwrap();
+        file.write_all_at(b"\xff", offset).unwrap();
+        file.set_modified(modified).unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_entry_that_is_damaged_or_deleted_during_a_run_costs_only_a_fetch() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let (small, large) = (prose(1, 200_000), prose(2, 1_500_000));
+    let files =
+        [("SKILL.md", skill("a").into_bytes()), ("large", large.clone()), ("small", small.clone())];
+    let id = repo.commit("main", &files);
+    let agent = with_skills([format!("{}@main", repo.url)]);
+    let accidents: [fn(&World); 3] = [
+        |world| rot_cache(world, 1000),
+        |world| rot_cache(world, 1_600_000),
+        |world| std::fs::remove_dir_all(world.root.path().join("cache")).unwrap(),
+    ];
+    for accident in accidents {
+        let world = World::new();
+        repo.git(&["update-ref", "refs/heads/main", &id], "");
+        let prepared = world.prepare(&agent).await.unwrap();
+        repo.commit("main", &[("SKILL.md", skill("moved"))]);
+        accident(&world);
+        prepared.plan().apply(&Home::open(&world.home).unwrap()).unwrap();
+        assert!(world.read(".claude/skills/a/large").as_bytes() == large);
+        assert!(world.read(".claude/skills/a/small").as_bytes() == small);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cache_that_is_deleted_again_and_again_fails_no_prepare() {
+    let (git, world) = (GitServer::start(Options::default()), World::new());
+    let repo = git.repository("r.git");
+    repo.commit("main", &[("SKILL.md", skill("a").into_bytes()), ("x", prose(1, 300_000))]);
+    let cache = world.root.path().join("cache");
+    let deleting = tokio::spawn(async move {
+        loop {
+            drop(std::fs::remove_dir_all(&cache));
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
+    for _ in 0..10 {
+        world.install(&with_skills([&repo.url])).await.unwrap();
+    }
+    deleting.abort();
+}
+
+#[test]
+fn slow_repositories_hold_up_neither_the_runtimes_threads_nor_another_caller() {
+    let stalling = Server::start(|_, reply| begin(reply, RESULT));
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    repo.commit("main", &[("SKILL.md", skill("a"))]);
+    let world = World::with(|builder, _| {
+        builder.fetch_timeouts(Duration::from_secs(600), Duration::from_secs(600))
+    });
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.max_blocking_threads(4).enable_all().build().unwrap().block_on(async {
+        for agent in 0..32 {
+            let source = |index| stalling.url(&format!("/{agent}-{index}.git@{}", "a".repeat(40)));
+            let document = Document::from_value(&with_skills(Vec::from_iter((0..16).map(source))));
+            let (astrabox, context) =
+                (world.astrabox.clone(), world.context.clone().caller("greedy"));
+            tokio::spawn(async move { astrabox.prepare_document(&document, &context).await });
+        }
+        let mut stalled = 0;
+        assert!(testkit::within(30, || {
+            stalled += stalling.take_requests().len();
+            stalled >= 32
+        }));
+        let other = tokio::time::timeout(Duration::from_secs(60), world.skills([&repo.url]));
+        assert_eq!(other.await.unwrap().unwrap(), ["a"]);
+        assert_eq!(stalled + stalling.take_requests().len(), 32);
+    });
 }
 
 #[tokio::test]

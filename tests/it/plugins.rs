@@ -183,3 +183,23 @@ async fn what_codex_cannot_use_is_a_warning_and_a_plugin_approves_no_tool() {
         json!({ "mcpServers": { "good": { "command": "x", "tool_timeout_sec": 9 } } })
     );
 }
+
+#[tokio::test]
+async fn two_plugins_of_one_name_that_differ_only_in_their_servers_are_a_conflict() {
+    let world = World::with(|builder, root| builder.local_root(root));
+    for (directory, command) in [("one", "first"), ("same", "first"), ("other", "second")] {
+        let plugin = world.root.path().join(directory);
+        testkit::write(plugin.join(".codex-plugin/plugin.json"), r#"{"name": "p"}"#);
+        testkit::write(
+            plugin.join(".mcp.json"),
+            json!({ "s": { "command": command } }).to_string(),
+        );
+    }
+    let agent = |second: &str| {
+        let packages = ["./one", second].map(|url| json!({ "kind": "codex-plugin", "url": url }));
+        json!({ "program": "codex", "packages": packages })
+    };
+    assert_eq!(world.prepare(&agent("./same")).await.unwrap().resolved().plugins.len(), 1);
+    let problems = world.prepare(&agent("./other")).await.unwrap_err();
+    assert_eq!(codes(&problems), ["PACKAGE_NAME_CONFLICT /packages/1"]);
+}

@@ -384,3 +384,86 @@ async fn local_sources_are_read_only_inside_the_local_root() {
         assert_eq!(codes(&world.skills([source]).await.unwrap_err()), refused, "{source}");
     }
 }
+
+#[tokio::test]
+async fn where_a_branch_is_meant_a_tag_of_its_name_does_not_take_its_place() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("o/r.git");
+    let commit = |name: &str| repo.commit("main", &[("skills/a/SKILL.md", skill(name))]);
+    let tagged = commit("tagged");
+    repo.git(&["tag", "main", &tagged], "");
+    repo.git(&["tag", "v1", &tagged], "");
+    let head = commit("head");
+
+    let world = World::new();
+    for (branch, expected) in [("main", &head), ("v1", &tagged)] {
+        let package = json!({ "kind": "claude-plugin", "url": repo.url, "branch": branch });
+        let prepared =
+            world.prepare(&json!({ "program": "claude-code", "packages": [package] })).await;
+        let source = format!("{}@{branch}", repo.url).parse().unwrap();
+        assert_eq!(prepared.unwrap().lock().commit(&source).unwrap().as_str(), expected);
+    }
+    for (ending, expected) in
+        [("/tree/main", "head"), ("/tree/main/skills", "head"), ("@main", "tagged")]
+    {
+        assert_eq!(world.skills([format!("{}{ending}", repo.url)]).await.unwrap(), [expected]);
+    }
+}
+
+#[tokio::test]
+async fn a_path_after_a_browsers_address_narrows_it() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("o/r.git");
+    let id = repo
+        .commit("main", &["a", "b"].map(|name| (format!("skills/{name}/SKILL.md"), skill(name))));
+    for ending in ["main#skills/a", "main/skills#a", &format!("{id}#skills/a")] {
+        assert_eq!(
+            World::new().skills([format!("{}/tree/{ending}", repo.url)]).await.unwrap(),
+            ["a"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_local_skill_comes_without_what_git_ignores() {
+    let world = World::with(|builder, root| builder.local_root(root.join("project/skills")));
+    let project = world.root.path().join("project");
+    for (path, content) in [
+        (".gitignore", ".env\n*.log\nbuild/\n"),
+        ("skills/a/.gitignore", "!kept.log\n"),
+        ("skills/a/SKILL.md", &skill("a")),
+        ("skills/a/.env", "TOKEN=x"),
+        ("skills/a/deep/.env", "TOKEN=x"),
+        ("skills/a/kept.log", ""),
+        ("skills/a/private.txt", ""),
+        ("skills/a/build/tracked", ""),
+        ("skills/a/build/untracked", ""),
+    ] {
+        testkit::write(project.join(path), content);
+    }
+    let repo = testkit::git::Repo { path: project.clone(), url: String::new() };
+    repo.git(&["init", "-q", "--template="], "");
+    repo.git(&["add", "--force", "skills/a/build/tracked"], "");
+    testkit::write(project.join(".git/info/exclude"), "private.txt\n");
+
+    for source in ["./a", ".", ".#a"] {
+        world.install(&with_skills([source])).await.unwrap();
+        let installed = testkit::snapshot(world.home.join(".claude/skills/a"));
+        assert_eq!(
+            Vec::from_iter(installed.keys()),
+            [".gitignore", "SKILL.md", "build/tracked", "kept.log"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_local_skill_that_is_named_counts_though_its_directory_is_ignored() {
+    for rules in ["build/\n.env\n", "*\n"] {
+        let world = World::with(|builder, root| builder.local_root(root));
+        testkit::write(world.root.path().join(".gitignore"), rules);
+        testkit::write(world.root.path().join("build/a/SKILL.md"), skill("a"));
+        for source in ["./build/a", ".#build/a"] {
+            assert_eq!(world.skills([source]).await.unwrap(), ["a"]);
+        }
+    }
+}

@@ -118,7 +118,7 @@ pub struct Package {
     /// The commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha: Option<CommitId>,
-    /// A branch or a tag, in place of `sha`. With neither: the default branch.
+    /// A branch, or if there is none of this name a tag, in place of `sha`. With neither: the default branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<RefName>,
     /// The plugins' directories. With none, the repository is one plugin, or a marketplace whose
@@ -132,7 +132,7 @@ impl Package {
     pub fn source(&self, path: RelPath) -> Source {
         let revision = match (&self.sha, &self.branch) {
             (Some(id), _) => Revision::Commit(id.clone()),
-            (None, Some(name)) => Revision::Named(name.clone()),
+            (None, Some(name)) => Revision::Branch(name.clone()),
             (None, None) => Revision::Default,
         };
         Source { repository: self.url.clone(), revision, path }

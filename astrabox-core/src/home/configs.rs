@@ -146,5 +146,8 @@ impl<'a> Configs<'a> {
 
 fn unparsable(path: &RelPath, error: EditError) -> Diagnostic {
     let location = Location { file: Some(format!("~/{path}")), ..error.location.clone() };
+    if error.too_large {
+        return super::too_large(path, &error.to_string()).with_location(location);
+    }
     super::unreadable(path, &error.to_string()).with_location(location)
 }

@@ -211,6 +211,16 @@ fn unreadable(path: &RelPath, why: &str) -> Diagnostic {
     Diagnostic::error(Code::HomeFileUnreadable, &Pointer::ROOT, message, help)
 }
 
+fn too_large(path: &RelPath, why: &str) -> Diagnostic {
+    let message = format!("~/{path} can't be used: {why}");
+    Diagnostic::error(
+        Code::LimitExceeded,
+        &Pointer::ROOT,
+        message,
+        "make it smaller, or move it away",
+    )
+}
+
 fn unwritable(path: &RelPath, error: &io::Error) -> Diagnostic {
     let message = format!("~/{path} can't be written: {error}");
     let help = match error.kind() {

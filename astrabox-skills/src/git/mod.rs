@@ -1,13 +1,14 @@
 //! Just enough of git to get a few directories of one commit: its smart HTTP protocol, its packs
 //! and its trees.
 
+mod delta;
 mod objects;
 mod pack;
 mod reply;
 mod session;
 mod transport;
 
-pub(crate) use objects::{Entry, Mode, Objects, Store, root_tree};
+pub(crate) use objects::{Entry, Mode, ObjectMemory, Objects, Store, object_id, root_tree};
 pub(crate) use reply::Refs;
 pub(crate) use session::Session;
 pub(crate) use transport::Transport;
@@ -15,9 +16,11 @@ pub(crate) use transport::Transport;
 /// Reads bytes as each kind of reply, and what they hold as a tree.
 #[cfg(fuzzing)]
 pub fn fuzz_reply(bytes: &[u8]) {
+    let cache = crate::Cache::new(std::env::temp_dir().join("astrabox-fuzz"));
+    let objects = || Objects::new(cache.clone(), Default::default(), Default::default());
     let _ = reply::advertisement(bytes);
     let _ = reply::listed_refs(bytes);
-    let _ = reply::pack(bytes, &mut Objects::new(std::env::temp_dir()), true);
-    let _ = pack::read(bytes, &mut Objects::new(std::env::temp_dir()), false);
+    let _ = reply::pack(bytes, &mut objects(), pack::Contents::OnlyWanted);
+    let _ = pack::read(bytes, &mut objects(), pack::Contents::Unfiltered);
     let _ = objects::parse_tree(bytes);
 }

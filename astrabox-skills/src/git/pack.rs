@@ -4,35 +4,47 @@
 //! size a delta claims. Here each size is checked before it is believed.
 
 use std::collections::HashMap;
-use std::io::BufRead;
+use std::io::{self, BufRead, Write};
 
 use astrabox_core::limits;
 use flate2::{Decompress, FlushDecompress, Status};
 use git2::{ObjectType, Oid};
 
-use super::objects::{Held, Objects, Store};
+use super::delta;
+use super::objects::{Held, LARGE_OBJECT, Objects, Store};
+use crate::budget::Cost;
 use crate::failure::Failure;
 
-/// Objects in one pack.
-const OBJECTS: u32 = 2_000_000;
-/// Bytes that a pack of a whole commit or history may expand to.
-const UNFILTERED_BYTES: u64 = 4 << 30;
+/// The types of a pack's entries.
+const COMMIT: u8 = 1;
+const TREE: u8 = 2;
+const BLOB: u8 = 3;
+const TAG: u8 = 4;
+const OFS_DELTA: u8 = 6;
+const REF_DELTA: u8 = 7;
 
-/// Adds a pack's objects. If it is `filtered` to what is wanted, one that is too large is an error;
-/// otherwise it may be a file that doesn't matter, and is dropped.
+/// What a pack was asked to hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contents {
+    /// Only what is wanted, so an object that is too large is an error.
+    OnlyWanted,
+    /// A whole commit or history. An object that is too large may not matter, and is dropped.
+    Unfiltered,
+}
+
+/// Adds a pack's objects.
 pub(super) fn read(
     input: impl BufRead,
     objects: &mut Objects,
-    filtered: bool,
+    contents: Contents,
 ) -> Result<(), Failure> {
-    let budget = if filtered { limits::TOTAL_BYTES } else { UNFILTERED_BYTES };
     let mut pack = Pack {
         input,
         offset: 0,
         inflater: Decompress::new(true),
-        budget,
-        left: budget,
-        filtered,
+        buffer: vec![0; 1 << 16],
+        contents,
+        unpacked: 0,
         objects,
         ids: HashMap::new(),
         waiting: HashMap::new(),
@@ -41,13 +53,18 @@ pub(super) fn read(
         return Err(broken());
     };
     let count = u32::from_be_bytes(count);
-    if count > OBJECTS {
-        return Err(Failure::limit(format!("the server sends more than {OBJECTS} objects")));
-    }
+    pack.objects.budget.spend(Cost::Objects, count.into())?;
     // The checksum that follows adds nothing: every object is found by its own hash.
     (0..count).try_for_each(|_| pack.entry())
 }
 
+/// What an entry of a pack holds.
+enum EntryKind {
+    Object(ObjectType),
+    Delta(Base),
+}
+
+/// The object that a delta edits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Base {
     At(u64),
@@ -58,10 +75,11 @@ struct Pack<'a, R> {
     input: R,
     offset: u64,
     inflater: Decompress,
-    budget: u64,
-    left: u64,
-    filtered: bool,
+    buffer: Vec<u8>,
+    contents: Contents,
+    unpacked: u64,
     objects: &'a mut Objects,
+    /// Each object so far, by its offset.
     ids: HashMap<u64, Oid>,
     /// Deltas whose base is yet to come, with their own offsets.
     waiting: HashMap<Base, Vec<(u64, Held)>>,
@@ -70,43 +88,61 @@ struct Pack<'a, R> {
 impl<R: BufRead> Pack<'_, R> {
     fn entry(&mut self) -> Result<(), Failure> {
         let offset = self.offset;
-        let [first] = self.bytes()?;
-        let more = if first & 0x80 == 0 { 0 } else { varint(|| self.bytes().map(|[byte]| byte))? };
-        let size = more.checked_mul(16).ok_or_else(broken)? | u64::from(first & 0x0f);
-        let kind = match (first >> 4) & 7 {
-            1 => Ok(ObjectType::Commit),
-            2 => Ok(ObjectType::Tree),
-            3 => Ok(ObjectType::Blob),
-            4 => Ok(ObjectType::Tag),
-            6 => Err(Base::At(offset.checked_sub(self.distance()?).ok_or_else(broken)?)),
-            7 => Err(Base::Id(Oid::from_bytes(&self.bytes::<20>()?).map_err(|_| broken())?)),
-            _ => return Err(broken()),
-        };
-        let Some(data) = self.inflate(size)? else { return Ok(()) };
-        let object = match kind {
-            Ok(kind) => Some((kind, data)),
-            Err(base) => match self.find(base) {
-                Some(id) => self.patch(id, &data)?,
+        let (kind, size) = self.entry_header()?;
+        let Some(content) = self.inflate(size)? else { return Ok(()) };
+        let id = match kind {
+            EntryKind::Object(kind) => {
+                let memory = self.objects.memory.clone();
+                let _room = memory.make_room(size);
+                Some(self.objects.insert(kind, content)?)
+            }
+            EntryKind::Delta(base) => match self.find(base) {
+                Some(base) => self.patch(base, &content)?,
                 None => {
-                    let held = self.objects.hold(data)?;
-                    self.waiting.entry(base).or_default().push((offset, held));
+                    let delta = self.objects.keep(content)?;
+                    self.waiting.entry(base).or_default().push((offset, delta));
                     None
                 }
             },
         };
-        object.map_or(Ok(()), |(kind, data)| self.add(offset, kind, data))
+        id.map_or(Ok(()), |id| self.arrived(offset, id))
     }
 
-    /// Files an object, and then every delta that waited for it.
-    fn add(&mut self, offset: u64, kind: ObjectType, data: Vec<u8>) -> Result<(), Failure> {
-        let mut added = vec![(offset, self.objects.insert(kind, data)?)];
-        while let Some((offset, id)) = added.pop() {
+    /// An entry's kind, and its size once it is inflated.
+    fn entry_header(&mut self) -> Result<(EntryKind, u64), Failure> {
+        let offset = self.offset;
+        let [first] = self.bytes()?;
+        let mut size = u64::from(first & 0x0f);
+        if first & 0x80 != 0 {
+            let high = delta::varint(|| self.bytes().map(|[byte]| byte))?;
+            size |= high.and_then(|high| high.checked_mul(16)).ok_or_else(broken)?;
+        }
+        let kind = match (first >> 4) & 7 {
+            COMMIT => EntryKind::Object(ObjectType::Commit),
+            TREE => EntryKind::Object(ObjectType::Tree),
+            BLOB => EntryKind::Object(ObjectType::Blob),
+            TAG => EntryKind::Object(ObjectType::Tag),
+            OFS_DELTA => {
+                let base = offset.checked_sub(self.distance()?).ok_or_else(broken)?;
+                EntryKind::Delta(Base::At(base))
+            }
+            REF_DELTA => {
+                let base = Oid::from_bytes(&self.bytes::<20>()?).map_err(|_| broken())?;
+                EntryKind::Delta(Base::Id(base))
+            }
+            _ => return Err(broken()),
+        };
+        Ok((kind, size))
+    }
+
+    /// Records an object, and then applies every delta that waited for it.
+    fn arrived(&mut self, offset: u64, id: Oid) -> Result<(), Failure> {
+        let mut arrived = vec![(offset, id)];
+        while let Some((offset, id)) = arrived.pop() {
             self.ids.insert(offset, id);
             let waiting = [Base::At(offset), Base::Id(id)].map(|base| self.waiting.remove(&base));
             for (offset, delta) in waiting.into_iter().flatten().flatten() {
-                if let Some((kind, data)) = self.patch(id, &self.objects.load(&delta)?)? {
-                    added.push((offset, self.objects.insert(kind, data)?));
-                }
+                arrived.extend(self.patch(id, &delta)?.map(|result| (offset, result)));
             }
         }
         Ok(())
@@ -122,11 +158,8 @@ impl<R: BufRead> Pack<'_, R> {
     /// Counts an object against the limits, and says whether to keep it.
     fn admit(&mut self, size: u64) -> Result<bool, Failure> {
         let keep = size <= limits::FILE_BYTES;
-        if !keep && self.filtered {
-            return Err(Failure::limit(format!(
-                "a file is larger than {} MiB",
-                limits::FILE_BYTES >> 20
-            )));
+        if !keep && self.contents == Contents::OnlyWanted {
+            return Err(Failure::file_too_large());
         }
         self.spend(size)?;
         self.objects.skipped |= !keep;
@@ -134,76 +167,68 @@ impl<R: BufRead> Pack<'_, R> {
     }
 
     fn spend(&mut self, bytes: u64) -> Result<(), Failure> {
-        let spent = || {
-            Failure::limit(format!("what the server sends expands past {} GiB", self.budget >> 30))
-        };
-        self.left = self.left.checked_sub(bytes).ok_or_else(spent)?;
+        self.objects.budget.spend(Cost::UnpackedBytes, bytes)?;
+        self.unpacked += bytes;
+        if self.contents == Contents::OnlyWanted && self.unpacked > limits::TOTAL_BYTES {
+            let limit = limits::TOTAL_BYTES >> 30;
+            return Err(Failure::limit(format!("what the server sends expands past {limit} GiB")));
+        }
         Ok(())
     }
 
-    fn inflate(&mut self, size: u64) -> Result<Option<Vec<u8>>, Failure> {
-        let keep = self.admit(size)?;
-        // One byte of room too many shows a stream that is longer than it claims.
-        let mut data = vec![0; if keep { size as usize + 1 } else { 1 << 16 }];
+    /// An entry's content. `None` if it is too large to keep.
+    fn inflate(&mut self, size: u64) -> Result<Option<Held>, Failure> {
+        if !self.admit(size)? {
+            return self.inflate_to(size, &mut io::sink()).map(|()| None);
+        }
+        if size > LARGE_OBJECT {
+            let extent = self.objects.reserve(size)?;
+            self.inflate_to(size, &mut extent.writer())?;
+            return Ok(Some(Held::Disk(extent)));
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        self.inflate_to(size, &mut bytes)?;
+        Ok(Some(Held::Memory(bytes.into())))
+    }
+
+    /// Fails unless the next zlib stream holds exactly `size` bytes.
+    fn inflate_to(&mut self, size: u64, to: &mut impl Write) -> Result<(), Failure> {
         self.inflater.reset(true);
         loop {
             let input = self.input.fill_buf()?;
-            let (read, written) = (self.inflater.total_in(), self.inflater.total_out());
-            let room = &mut data[if keep { written as usize } else { 0 }..];
-            let status = self
-                .inflater
-                .decompress(input, room, FlushDecompress::None)
-                .map_err(|_| broken())?;
-            let (used, total) = (self.inflater.total_in() - read, self.inflater.total_out());
-            self.input.consume(used as usize);
-            self.offset += used;
-            if status == Status::StreamEnd && total == size {
-                data.pop();
-                return Ok(keep.then_some(data));
-            }
-            if status == Status::StreamEnd || total > size || (used == 0 && total == written) {
+            let read_before = self.inflater.total_in();
+            let written_before = self.inflater.total_out();
+            let status = self.inflater.decompress(input, &mut self.buffer, FlushDecompress::None);
+            let status = status.map_err(|_| broken())?;
+            let read = self.inflater.total_in() - read_before;
+            let total = self.inflater.total_out();
+            self.input.consume(read as usize);
+            self.offset += read;
+            let has_ended = status == Status::StreamEnd;
+            let is_stuck = !has_ended && read == 0 && total == written_before;
+            if total > size || is_stuck || (has_ended && total < size) {
                 return Err(broken());
+            }
+            to.write_all(&self.buffer[..(total - written_before) as usize])?;
+            if has_ended {
+                return Ok(());
             }
         }
     }
 
-    fn patch(
-        &mut self,
-        base: Oid,
-        mut delta: &[u8],
-    ) -> Result<Option<(ObjectType, Vec<u8>)>, Failure> {
-        fn next(delta: &mut &[u8]) -> Result<u8, Failure> {
-            delta.split_off_first().copied().ok_or_else(broken)
-        }
-        let (kind, base) = self.objects.object(base)?.ok_or_else(broken)?;
+    /// Files the result of a delta. `None` if it is too large to keep.
+    fn patch(&mut self, base: Oid, delta: &Held) -> Result<Option<Oid>, Failure> {
+        let (kind, base) = self.objects.get(base).ok_or_else(broken)?;
         // Many tiny deltas on one huge base cost time, though they add no bytes.
-        self.spend(base.len() as u64 / 16)?;
-        let (base_size, size) = (varint(|| next(&mut delta))?, varint(|| next(&mut delta))?);
+        self.spend(base.size() / 16)?;
+        let size = delta::result_size(&delta.start(delta::HEADER_BYTES)?).map_err(|_| broken())?;
         if !self.admit(size)? {
             return Ok(None);
         }
-        let mut data = Vec::with_capacity(size as usize);
-        while let Ok(command) = next(&mut delta) {
-            let piece = if command & 0x80 == 0 {
-                delta.split_off(..usize::from(command)).filter(|piece| !piece.is_empty())
-            } else {
-                let mut fields = [0; 8];
-                for bit in (0..7).filter(|bit| command & (1 << bit) != 0) {
-                    fields[bit] = next(&mut delta)?;
-                }
-                let fields = u64::from_le_bytes(fields);
-                let (start, length) = (fields as u32 as usize, (fields >> 32) as usize);
-                base.get(start..)
-                    .and_then(|rest| rest.get(..if length == 0 { 0x10000 } else { length }))
-            };
-            data.extend_from_slice(
-                piece
-                    .filter(|piece| (data.len() + piece.len()) as u64 <= size)
-                    .ok_or_else(broken)?,
-            );
-        }
-        let whole = data.len() as u64 == size && base.len() as u64 == base_size;
-        if whole { Ok(Some((kind, data))) } else { Err(broken()) }
+        let memory = self.objects.memory.clone();
+        let _room = memory.make_room(size.max(base.size()).max(delta.size()));
+        let result = delta::apply(&base.load()?, &delta.load()?).map_err(|_| broken())?;
+        self.objects.insert(kind, Held::Memory(result.into())).map(Some)
     }
 
     /// How far back an offset delta's base starts.
@@ -226,18 +251,6 @@ impl<R: BufRead> Pack<'_, R> {
         self.offset += N as u64;
         Ok(bytes)
     }
-}
-
-fn varint(mut next: impl FnMut() -> Result<u8, Failure>) -> Result<u64, Failure> {
-    let mut value = 0;
-    for shift in (0..63).step_by(7) {
-        let byte = next()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte & 0x80 == 0 {
-            return Ok(value);
-        }
-    }
-    Err(broken())
 }
 
 fn broken() -> Failure {

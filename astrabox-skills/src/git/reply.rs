@@ -8,6 +8,7 @@ use git2::Oid;
 use gix_packetline::decode::{PacketLineOrWantedSize, hex_prefix};
 
 use super::objects::Objects;
+use super::pack::Contents;
 use crate::failure::Failure;
 
 /// Bytes of a reply that aren't its pack: refs, progress and keep-alives.
@@ -25,24 +26,33 @@ pub(crate) struct Ref {
 }
 
 impl Refs {
-    /// The full names that a revision may mean, in git's order, each with the path that a browser's
+    /// The full names that a revision may mean, best first, each with the path that a browser's
     /// address would then go on with.
     pub(crate) fn candidates(revision: &Revision) -> Vec<(String, &str)> {
-        let named = |name: &str| match name.starts_with("refs/") {
+        let named = |name: &str, folders: [&str; 2]| match name.starts_with("refs/") {
             true => vec![name.to_owned()],
-            false => vec![format!("refs/tags/{name}"), format!("refs/heads/{name}")],
+            false => folders.map(|folder| format!("refs/{folder}/{name}")).into(),
         };
+        // A bare name is a tag first, as it is to git. Where a branch is meant, as in a browser's
+        // address, it is a branch first.
+        const TAG_FIRST: [&str; 2] = ["tags", "heads"];
+        const BRANCH_FIRST: [&str; 2] = ["heads", "tags"];
         match revision {
             Revision::Commit(_) => Vec::new(),
             Revision::Default => vec![("HEAD".to_owned(), "")],
             Revision::Named(name) => {
-                named(name.as_str()).into_iter().map(|name| (name, "")).collect()
+                named(name.as_str(), TAG_FIRST).into_iter().map(|name| (name, "")).collect()
+            }
+            Revision::Branch(name) => {
+                named(name.as_str(), BRANCH_FIRST).into_iter().map(|name| (name, "")).collect()
             }
             Revision::Browsed(rest) => {
                 let rest = rest.as_str();
                 let cuts = rest.match_indices('/').map(|(at, _)| at).chain([rest.len()]).rev();
                 cuts.flat_map(|at| {
-                    named(&rest[..at]).into_iter().map(move |name| (name, &rest[at..]))
+                    named(&rest[..at], BRANCH_FIRST)
+                        .into_iter()
+                        .map(move |name| (name, &rest[at..]))
                 })
                 .collect()
             }
@@ -114,11 +124,15 @@ fn add_ref(refs: &mut Refs, line: &str) -> Result<(), Failure> {
 }
 
 /// The reply to a fetch, in either version.
-pub(super) fn pack(input: impl Read, objects: &mut Objects, filtered: bool) -> Result<(), Failure> {
+pub(super) fn pack(
+    input: impl Read,
+    objects: &mut Objects,
+    contents: Contents,
+) -> Result<(), Failure> {
     let mut lines = Lines::new(input);
     while !matches!(lines.text()?.as_deref(), Some("packfile" | "NAK")) {}
     lines.at = lines.line.len();
-    super::pack::read(&mut lines, objects, filtered)?;
+    super::pack::read(&mut lines, objects, contents)?;
     // Reading to the end frees the connection for the next request.
     io::copy(&mut lines.take(1 << 16), &mut io::sink())?;
     Ok(())

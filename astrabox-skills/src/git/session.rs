@@ -1,7 +1,7 @@
 //! A conversation with one repository: the quick way first, and the slow ways if it must be.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use astrabox_core::Revision;
 use astrabox_egress::Hop;
@@ -9,6 +9,7 @@ use bytes::Bytes;
 use git2::Oid;
 
 use super::objects::{Objects, Store};
+use super::pack::Contents;
 use super::reply::{self, Advertisement, Refs};
 use super::transport::Transport;
 use crate::failure::Failure;
@@ -17,8 +18,8 @@ pub(crate) struct Session {
     transport: Transport,
     /// `None` until a surprise makes us ask: asking costs a round trip.
     server: Option<Advertisement>,
-    spill_in: PathBuf,
-    objects: Option<Objects>,
+    /// Shared with the one thread at a time that parses or walks them.
+    objects: Arc<Mutex<Objects>>,
 }
 
 /// How much of a commit to ask for, from least to most.
@@ -30,8 +31,8 @@ enum Reach {
 }
 
 impl Session {
-    pub(crate) fn new(transport: Transport, spill_in: PathBuf) -> Self {
-        Self { transport, server: None, spill_in, objects: None }
+    pub(crate) fn new(transport: Transport, objects: Objects) -> Self {
+        Self { transport, server: None, objects: Arc::new(Mutex::new(objects)) }
     }
 
     pub(crate) fn hops(&self) -> Vec<Hop> {
@@ -43,14 +44,13 @@ impl Session {
         &mut self,
         work: impl FnOnce(&Objects) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let objects = self.take_objects();
-        let (value, objects) = crate::unblock(move || Ok((work(&objects), objects))).await?;
-        self.objects = Some(objects);
-        Ok(value)
+        let objects = self.objects.clone();
+        crate::unblock(move || Ok(work(&lock(&objects)))).await
     }
 
-    fn take_objects(&mut self) -> Objects {
-        self.objects.take().unwrap_or_else(|| Objects::new(self.spill_in.clone()))
+    /// Whether the server sent a file that was too large to keep.
+    pub(crate) fn has_skipped_a_file(&self) -> bool {
+        lock(&self.objects).skipped
     }
 
     /// The refs that these revisions may mean.
@@ -136,11 +136,7 @@ impl Session {
             }
         }
         outcome?;
-        if self.objects.as_ref().is_some_and(|objects| objects.has(id)) {
-            Ok(())
-        } else {
-            Err(no_commit(id))
-        }
+        if lock(&self.objects).has(id) { Ok(()) } else { Err(no_commit(id)) }
     }
 
     /// `reach` is `None` for trees and blobs.
@@ -169,18 +165,14 @@ impl Session {
             }
         };
         tracing::debug!(wants = wants.len(), version_2 = old.is_none(), "asking for a pack");
-        let (command, filtered) =
-            (Some((body, old.is_none())), matches!(reach, None | Some(Reach::Trees)));
-        // The objects come back also when the exchange fails.
-        let objects = std::sync::Arc::new(std::sync::Mutex::new(Some(self.take_objects())));
-        let lent = objects.clone();
-        let read = move |reply| match lent.lock().as_deref_mut() {
-            Ok(Some(objects)) => reply::pack(reply, objects, filtered),
-            _ => Err(Failure::transient("the work was cut short")),
+        let contents = match reach {
+            None | Some(Reach::Trees) => Contents::OnlyWanted,
+            Some(Reach::Commit | Reach::History) => Contents::Unfiltered,
         };
-        let outcome = self.transport.exchange(command, read).await;
-        self.objects = objects.lock().ok().and_then(|mut objects| objects.take());
-        outcome
+        let command = Some((body, old.is_none()));
+        let objects = self.objects.clone();
+        let read = move |reply| reply::pack(reply, &mut lock(&objects), contents);
+        self.transport.exchange(command, read).await
     }
 
     /// Asks what the server offers, if that may explain the failure. Otherwise returns the failure.
@@ -193,6 +185,10 @@ impl Session {
         self.server = Some(self.transport.exchange(None, reply::advertisement).await?);
         Ok(())
     }
+}
+
+fn lock(objects: &Mutex<Objects>) -> MutexGuard<'_, Objects> {
+    objects.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn no_commit(id: Oid) -> Failure {

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, USER_AGENT};
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::failure::Failure;
 
@@ -75,7 +75,7 @@ impl Transport {
         read: impl FnOnce(Reply) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let mut body = self.send(command).await?;
-        let (sender, chunks) = mpsc::channel(16);
+        let (sender, chunks) = mpsc::channel(8);
         let patience = self.patience;
         let pump = async move {
             let mut total = 0;
@@ -99,7 +99,7 @@ impl Transport {
             }
             Ok(())
         };
-        let parse = crate::unblock(move || read(Reply { chunks, chunk: Bytes::new() }));
+        let parse = on_own_thread(move || read(Reply { chunks, chunk: Bytes::new() }));
         let (parsed, pumped) = futures_util::future::join(parse, pump).await;
         match (parsed, pumped) {
             (Ok(value), _) => Ok(value),
@@ -196,6 +196,18 @@ impl Transport {
             Failure::lasting("the server redirects to something that is no HTTPS repository", help)
         })
     }
+}
+
+/// Runs work that waits for the network. On the runtime's threads for blocking work, slow servers
+/// would use them all up, and stop every look-up and file access of the embedder's too.
+async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let (sender, result) = oneshot::channel();
+    std::thread::Builder::new()
+        .name("astrabox-fetch".to_owned())
+        .spawn(move || sender.send(work()))?;
+    result.await.unwrap_or_else(|_| Err(Failure::transient("the work was cut short")))
 }
 
 fn explain(status: StatusCode, authorized: bool) -> Failure {

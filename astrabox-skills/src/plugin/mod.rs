@@ -110,8 +110,12 @@ pub fn read_plugins(
             .collect();
         entries.resize(entries.len().max(1), None);
         for entry in entries {
+            if fetched.budget.check().is_err() {
+                return plugins;
+            }
             let converted = Conversion::start(fetched, root, kind, entry)
-                .and_then(|each| each.finish(kind, problems));
+                .and_then(|conversion| conversion.finish(kind, problems))
+                .and_then(|plugin| fetched.budget.install(&plugin.files).map(|()| plugin));
             plugins
                 .extend(problems.keep(converted.map_err(|failure| failed(inside(failure, root)))));
         }
@@ -374,7 +378,13 @@ pub fn fuzz_manifests(bytes: &[u8]) -> Result<Vec<Plugin>, astrabox_core::Invali
         origin: Pointer::ROOT,
         trusted: false,
     };
-    let fetched =
-        Fetched { request, files, roots: vec![RelPath::ROOT], pin: None, hops: Vec::new() };
+    let fetched = Fetched {
+        request,
+        files,
+        roots: vec![RelPath::ROOT],
+        pin: None,
+        hops: Vec::new(),
+        budget: Default::default(),
+    };
     Ok(read_plugins(&fetched, kind, &mut Diagnostics::new()))
 }

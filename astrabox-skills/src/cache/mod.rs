@@ -1,19 +1,22 @@
 //! The cache: a directory of bundles that any number of processes may share.
 
+mod bundle;
+mod content;
+mod scratch;
+
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use astrabox_core::{Digest, ExposeSecret, GitCredential};
-use astrabox_egress::Hop;
 use serde::Serialize;
 
-use crate::bundle::Bundle;
 use crate::failure::Failure;
-use crate::git::Store;
-use crate::select::Selection;
+pub(crate) use bundle::{Bundle, Draft};
+use content::ContentStore;
+pub(crate) use scratch::{Extent, Scratch};
 
 /// Another layout gets another directory, so that releases can share a cache.
 const BUCKET: &str = "bundles-v1";
@@ -33,6 +36,7 @@ pub struct Cache {
 struct Shared {
     /// Bundles that are in use, so that many homes at once share one copy.
     open: Mutex<HashMap<Digest, Weak<Bundle>>>,
+    content: ContentStore,
     _temporary: Option<tempfile::TempDir>,
 }
 
@@ -117,9 +121,39 @@ impl Cache {
         }
     }
 
-    pub(crate) fn directory(&self) -> io::Result<&Path> {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
-        Ok(&self.directory)
+    /// Runs `write` in the cache's directory. If the volume is full, entries are evicted to make
+    /// room for `size` bytes; if the directory was deleted meanwhile, it is made again.
+    fn with_room<T>(
+        &self,
+        size: u64,
+        mut write: impl FnMut(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
+        const RETRIES: usize = 4;
+        let mut attempt = || {
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
+            write(&self.directory)
+        };
+        for _ in 0..RETRIES {
+            match attempt() {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if is_full(&error) && self.make_room(size)? => {}
+                result => return result,
+            }
+        }
+        attempt()
+    }
+
+    /// Evicts at least half of the entries. Returns `false`, having evicted none, if even all of
+    /// them wouldn't make room.
+    fn make_room(&self, size: u64) -> io::Result<bool> {
+        let used = self.usage()?.bytes;
+        let volume = rustix::fs::statvfs(&self.directory)?;
+        if used == 0 || volume.f_bavail.saturating_mul(volume.f_frsize).saturating_add(used) < size
+        {
+            return Ok(false);
+        }
+        self.prune((used / 2).min(used.saturating_sub(size)))?;
+        Ok(true)
     }
 
     /// What stands for a credential in a key. The salt keeps a file's name from confirming a guess
@@ -128,41 +162,38 @@ impl Cache {
         let Some(GitCredential { username, token, .. }) = credential else {
             return Ok(Digest::of(""));
         };
-        let path = self.directory()?.join("salt");
-        if !path.exists() {
-            let mut salt = [0; 32];
-            getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()))?;
-            let staged = tempfile::NamedTempFile::new_in(&self.directory)?;
-            std::fs::write(&staged, salt)?;
-            // Of two processes, the first wins, and both read its salt.
-            drop(staged.persist_noclobber(&path));
-        }
-        Ok(Digest::of_parts([
-            &std::fs::read(path)?,
-            username.as_bytes(),
-            token.expose_secret().as_bytes(),
-        ]))
+        let salt = self.with_room(0, read_or_make_salt)?;
+        Ok(Digest::of_parts([&salt, username.as_bytes(), token.expose_secret().as_bytes()]))
     }
 
     pub(crate) fn get(&self, key: Digest) -> Option<Arc<Bundle>> {
         let in_use = self.in_use().get(&key).and_then(Weak::upgrade);
-        let open = || {
-            Some(self.share(key, Bundle::open(&self.directory.join(key.to_string()), key).ok()?))
-        };
-        in_use.filter(|bundle| bundle.is_sound()).or_else(open)
+        if let Some(bundle) = in_use.filter(|bundle| bundle.is_sound()) {
+            return Some(bundle);
+        }
+        let bundle = Bundle::open(&self.directory.join(key.to_string()), key, self).ok()?;
+        Some(self.share(key, bundle))
     }
 
-    pub(crate) fn put(
-        &self,
-        key: Digest,
-        selection: &Selection,
-        store: &dyn Store,
-        hops: Vec<Hop>,
-    ) -> Result<Arc<Bundle>, Failure> {
-        Ok(self.share(
-            key,
-            Bundle::write(&self.directory.join(key.to_string()), key, selection, store, hops)?,
-        ))
+    /// Adds an entry. One that the volume has no room for serves this run, and is not kept.
+    pub(crate) fn put(&self, draft: &Draft<'_>) -> Result<Arc<Bundle>, Failure> {
+        let size = draft.selection.distinct_bytes();
+        let bundle = match self.with_room(size, |directory| Bundle::write(directory, draft, self)) {
+            Err(error) if is_full(&error) || error.kind() == ErrorKind::NotFound => {
+                tracing::warn!(%error, "a source can't be cached");
+                Bundle::uncached(draft, self)?
+            }
+            written => written?,
+        };
+        Ok(self.share(draft.key, bundle))
+    }
+
+    /// Evicts some entries. This blocks.
+    pub(crate) fn evict(&self, keys: &[Digest]) {
+        for key in keys {
+            // One that stays is evicted in its turn.
+            std::fs::remove_file(self.directory.join(key.to_string())).unwrap_or_default();
+        }
     }
 
     fn share(&self, key: Digest, bundle: Bundle) -> Arc<Bundle> {
@@ -178,4 +209,21 @@ impl Cache {
     fn in_use(&self) -> MutexGuard<'_, HashMap<Digest, Weak<Bundle>>> {
         self.shared.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn read_or_make_salt(directory: &Path) -> io::Result<Vec<u8>> {
+    let path = directory.join("salt");
+    if !path.exists() {
+        let mut salt = [0; 32];
+        getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()))?;
+        let mut staged = tempfile::NamedTempFile::new_in(directory)?;
+        staged.as_file_mut().write_all(&salt)?;
+        // Of two processes, the first wins, and both read its salt.
+        drop(staged.persist_noclobber(&path));
+    }
+    std::fs::read(path)
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }

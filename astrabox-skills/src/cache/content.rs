@@ -1,0 +1,95 @@
+//! Keeps the bytes of a bundle readable while it is in use, whatever happens to the cache, within a
+//! bound on memory and on file descriptors.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Cache;
+use super::scratch::{Extent, Scratch};
+
+/// What all the bundles in use may hold between them.
+const MEMORY_BYTES: usize = 32 << 20;
+const DESCRIPTORS: usize = 128;
+
+/// A file up to this size is read into memory, which spares a descriptor.
+const SMALL_FILE: u64 = 64 << 10;
+/// Content up to this size that is in no file yet stays in memory.
+const SMALL_CONTENT: u64 = 4 << 20;
+
+pub(super) enum Content {
+    Memory {
+        bytes: Vec<u8>,
+        _share: OwnedSemaphorePermit,
+    },
+    /// The entry's own file, kept open.
+    Entry {
+        extent: Extent,
+        _descriptor: OwnedSemaphorePermit,
+    },
+    Scratch(Extent),
+}
+
+/// The memory, descriptors and scratch files that hold content.
+pub(super) struct ContentStore {
+    memory: Arc<Semaphore>,
+    descriptors: Arc<Semaphore>,
+    scratch: Mutex<Scratch>,
+}
+
+impl Default for ContentStore {
+    fn default() -> Self {
+        Self {
+            memory: Arc::new(Semaphore::new(MEMORY_BYTES)),
+            descriptors: Arc::new(Semaphore::new(DESCRIPTORS)),
+            scratch: Mutex::default(),
+        }
+    }
+}
+
+impl Content {
+    /// The first `size` bytes of an entry's file.
+    pub(super) fn of_entry(file: File, size: u64, cache: &Cache) -> io::Result<Self> {
+        let extent = Extent::whole(file, size);
+        let descriptor = cache.shared.content.descriptors.clone().try_acquire_owned();
+        match descriptor {
+            Ok(_descriptor) if size > SMALL_FILE => Ok(Self::Entry { extent, _descriptor }),
+            _ => Self::written(size, cache, |to| extent.copy(0, size, to)),
+        }
+    }
+
+    /// The `size` bytes that `write` gives.
+    pub(super) fn written(
+        size: u64,
+        cache: &Cache,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let store = &cache.shared.content;
+        if size <= SMALL_CONTENT
+            && let Ok(_share) = store.memory.clone().try_acquire_many_owned(size as u32)
+        {
+            let mut bytes = Vec::with_capacity(size as usize);
+            write(&mut bytes)?;
+            return Ok(Self::Memory { bytes, _share });
+        }
+        let extent =
+            store.scratch.lock().unwrap_or_else(PoisonError::into_inner).reserve(size, cache)?;
+        let mut writer = BufWriter::with_capacity(1 << 16, extent.writer());
+        write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        Ok(Self::Scratch(extent))
+    }
+
+    pub(super) fn copy(&self, offset: u64, size: u64, to: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Memory { bytes, .. } => {
+                let part = bytes.get(offset as usize..).and_then(|rest| rest.get(..size as usize));
+                to.write_all(part.ok_or(io::ErrorKind::UnexpectedEof)?)
+            }
+            Self::Entry { extent, .. } | Self::Scratch(extent) => extent.copy(offset, size, to),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The files of a local directory that git ignores, such as a `.env`. A commit wouldn't hold them,
+//! so a home doesn't get them.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use git2::{Repository, RepositoryOpenFlags};
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+/// A source's directory, and what git knows about it.
+pub(super) struct WorkTree {
+    source: PathBuf,
+    /// The whole path of each file that git tracks there. No rule hides one of these.
+    tracked: BTreeSet<PathBuf>,
+    above: IgnoreRules,
+}
+
+/// The ignore files that hold at one place.
+#[derive(Clone, Default)]
+pub(super) struct IgnoreRules {
+    /// Outermost first.
+    files: Vec<Rc<Gitignore>>,
+    /// Whether a directory above is ignored, so that only tracked files count.
+    in_ignored_directory: bool,
+}
+
+impl WorkTree {
+    /// Reads the rules above a source: its repository's, or without one those under the local root.
+    pub(super) fn around(source: &Path, local_root: &Path) -> Self {
+        let mut work_tree = Self {
+            source: source.to_owned(),
+            tracked: BTreeSet::new(),
+            above: IgnoreRules::default(),
+        };
+        let mut rules = IgnoreRules::default();
+        let repository_top = source.ancestors().find(|directory| directory.join(".git").exists());
+        let top = repository_top.unwrap_or(local_root);
+        if repository_top.is_some() {
+            rules.add(GitignoreBuilder::new(top).build_global().0);
+            work_tree.read_repository(top, &mut rules);
+        }
+        let mut directory = top.to_owned();
+        for name in source.strip_prefix(top).into_iter().flat_map(Path::components) {
+            rules.add_file(&directory, &directory.join(".gitignore"));
+            directory.push(name);
+            rules = rules.into_named(&directory);
+        }
+        work_tree.above = rules;
+        work_tree
+    }
+
+    /// Without a repository that opens, nothing counts as tracked, which leaves more out and not less.
+    fn read_repository(&mut self, top: &Path, rules: &mut IgnoreRules) {
+        let Ok(repository) = Repository::open_ext(top, RepositoryOpenFlags::NO_SEARCH, [""; 0])
+        else {
+            // Another user's repository doesn't open, but its files can still be read.
+            rules.add_file(top, &top.join(".git/info/exclude"));
+            self.read_index(top, git2::Index::open(&top.join(".git/index")));
+            return;
+        };
+        if let Ok(path) =
+            repository.config().and_then(|config| config.get_path("core.excludesFile"))
+        {
+            rules.add_file(top, &top.join(path));
+        }
+        rules.add_file(top, &repository.commondir().join("info/exclude"));
+        self.read_index(top, repository.index());
+    }
+
+    fn read_index(&mut self, top: &Path, index: Result<git2::Index, git2::Error>) {
+        let entries = index.iter().flat_map(git2::Index::iter);
+        let paths = entries.map(|entry| top.join(OsStr::from_bytes(&entry.path)));
+        self.tracked = paths.filter(|path| path.starts_with(&self.source)).collect();
+    }
+
+    pub(super) fn source(&self) -> &Path {
+        &self.source
+    }
+
+    pub(super) fn rules_above(&self) -> IgnoreRules {
+        self.above.clone()
+    }
+
+    /// The rules for a directory's entries: those above it, and its own.
+    pub(super) fn rules_in(&self, directory: &Path, mut above: IgnoreRules) -> IgnoreRules {
+        let directory = self.source.join(directory);
+        above.add_file(&directory, &directory.join(".gitignore"));
+        above
+    }
+
+    /// The rules to take into an entry, or `None` if it is left out.
+    pub(super) fn rules_into(
+        &self,
+        path: &Path,
+        is_directory: bool,
+        rules: &IgnoreRules,
+    ) -> Option<IgnoreRules> {
+        let path = self.source.join(path);
+        if !rules.ignore(&path, is_directory) {
+            return Some(rules.clone());
+        }
+        let next_tracked = self.tracked.range(path.clone()..).next();
+        let is_tracked = next_tracked.is_some_and(|tracked| tracked.starts_with(&path));
+        is_tracked.then(|| IgnoreRules { in_ignored_directory: true, ..rules.clone() })
+    }
+
+    /// The rules to take into a directory that the source names.
+    pub(super) fn rules_into_named(&self, path: &Path, rules: &IgnoreRules) -> IgnoreRules {
+        rules.clone().into_named(&self.source.join(path))
+    }
+}
+
+impl IgnoreRules {
+    fn add(&mut self, file: Gitignore) {
+        if !file.is_empty() {
+            self.files.push(Rc::new(file));
+        }
+    }
+
+    /// Git too skips a line that it can't read, and reads only a regular file.
+    fn add_file(&mut self, base: &Path, file: &Path) {
+        if file.is_file() {
+            let mut builder = GitignoreBuilder::new(base);
+            builder.add(file);
+            self.add(builder.build().unwrap_or_else(|_| Gitignore::empty()));
+        }
+    }
+
+    /// A directory that is asked for by name counts even if it is ignored, as a build's output is.
+    /// A file of rules that would leave nothing in it, as `*` does, no longer holds there.
+    fn into_named(mut self, directory: &Path) -> Self {
+        self.files.retain(|file| {
+            let ignores = |path: &Path, is_directory| file.matched(path, is_directory).is_ignore();
+            !(ignores(directory, true) && ignores(&directory.join("SKILL.md"), false))
+        });
+        self
+    }
+
+    fn ignore(&self, path: &Path, is_directory: bool) -> bool {
+        let mut verdicts = self.files.iter().rev().map(|file| file.matched(path, is_directory));
+        self.in_ignored_directory
+            || matches!(verdicts.find(|verdict| !verdict.is_none()), Some(Match::Ignore(_)))
+    }
+}

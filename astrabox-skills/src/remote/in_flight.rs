@@ -1,0 +1,103 @@
+//! The fetches that are under way in one process: one at a time for each repository, and a bounded
+//! number in all, shared fairly between callers.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Instant;
+
+use astrabox_core::{Digest, Revision};
+use astrabox_egress::Hop;
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+
+use crate::failure::Failure;
+use crate::lock::Pin;
+
+/// Fetches at once. Each holds a socket, a thread and perhaps a temporary file.
+const FETCHES: usize = 128;
+/// Fetches at once for one caller, whose slow repositories must leave room for everyone else's.
+const FETCHES_OF_A_CALLER: usize = 32;
+
+pub(crate) struct InFlight {
+    /// By repository and credential.
+    repositories: WeakMap<Digest, tokio::sync::Mutex<Findings>>,
+    callers: WeakMap<String, Semaphore>,
+    all: Arc<Semaphore>,
+}
+
+/// The right to fetch from one repository, until it is dropped.
+pub(super) struct Turn {
+    pub findings: OwnedMutexGuard<Findings>,
+    _permits: [OwnedSemaphorePermit; 2],
+}
+
+/// What earlier turns learned that isn't in the cache, for those who were waiting by then.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub pins: HashMap<Revision, Finding<Pin>>,
+    /// By the source's key.
+    pub failures: HashMap<String, Finding<Failure>>,
+}
+
+pub(super) struct Finding<T> {
+    pub value: T,
+    pub when: Instant,
+    /// The connections that it was learned over.
+    pub hops: Vec<Hop>,
+}
+
+impl Default for InFlight {
+    fn default() -> Self {
+        Self {
+            repositories: WeakMap::default(),
+            callers: WeakMap::default(),
+            all: Arc::new(Semaphore::new(FETCHES)),
+        }
+    }
+}
+
+impl InFlight {
+    pub(super) async fn wait_for_turn(
+        &self,
+        repository: Digest,
+        caller: &str,
+    ) -> Result<Turn, Failure> {
+        let stopped = |_| Failure::transient("the work was cut short");
+        let repository = self.repositories.get(repository, tokio::sync::Mutex::default);
+        let caller = self.callers.get(caller.to_owned(), || Semaphore::new(FETCHES_OF_A_CALLER));
+        // Neither is held while the other is waited for. Otherwise a caller at their limit would
+        // block a repository for everyone, or one slow repository would use up a caller's share.
+        let (findings, callers_permit) = loop {
+            let findings = repository.clone().lock_owned().await;
+            if let Ok(permit) = caller.clone().try_acquire_owned() {
+                break (findings, permit);
+            }
+            drop(findings);
+            let permit = caller.clone().acquire_owned().await.map_err(stopped)?;
+            if let Ok(findings) = repository.clone().try_lock_owned() {
+                break (findings, permit);
+            }
+        };
+        let permit = self.all.clone().acquire_owned().await.map_err(stopped)?;
+        Ok(Turn { findings, _permits: [callers_permit, permit] })
+    }
+}
+
+/// Values that last while someone uses them.
+struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for WeakMap<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> WeakMap<K, V> {
+    fn get(&self, key: K, create: impl FnOnce() -> V) -> Arc<V> {
+        let mut values = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        values.retain(|_, value| value.strong_count() > 0);
+        let value = values.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(create()));
+        values.insert(key, Arc::downgrade(&value));
+        value
+    }
+}
