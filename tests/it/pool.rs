@@ -114,6 +114,59 @@ async fn reprepare_moves_branches_and_not_pins_and_keeps_what_was_there_if_it_fa
 }
 
 #[tokio::test]
+async fn a_change_to_the_agent_leaves_its_branches_where_they_were() {
+    let (git, world) = (GitServer::start(Options::default()), World::new());
+    let repo = git.repository("r.git");
+    let pool = Pool::new(world.astrabox.clone(), Counted::default(), 1);
+    let agent = |timeout: u32| {
+        let mut agent = with_skills([format!("{}@main", repo.url)]);
+        agent["mcp_servers"] = json!({ "s": { "command": "x", "timeoutMs": timeout } });
+        Agent::parse(&Document::from_value(&agent)).unwrap()
+    };
+    let claim =
+        async |timeout| pool.claim("a", &agent(timeout), &world.context).await.unwrap().sandbox.1;
+    repo.commit("main", &[("SKILL.md", skill("reviewed"))]);
+    pool.warm("a", &agent(1000), &world.context).await.unwrap();
+
+    repo.commit("main", &[("SKILL.md", skill("pushed"))]);
+    assert_eq!([claim(2000).await, claim(3000).await], ["reviewed"; 2]);
+    pool.reprepare("a", &agent(3000), &world.context).await.unwrap();
+    assert_eq!([claim(3000).await, claim(4000).await], ["pushed"; 2]);
+}
+
+#[tokio::test]
+async fn no_sandbox_leaks_wherever_a_call_is_cancelled() {
+    let (world, sandboxes) = (World::new(), Counted::default());
+    let pool = Pool::new(world.astrabox.clone(), sandboxes.clone(), 3);
+    let mut handed_out = 0;
+    for polls in 0..30 {
+        let (first, second) = (inline(&format!("a{polls}")), inline(&format!("b{polls}")));
+        poll_at_most(polls, pool.reprepare("a", &first, &world.context)).await;
+        let claim = poll_at_most(polls, pool.claim("a", &second, &world.context)).await;
+        handed_out += usize::from(claim.is_some());
+    }
+    drop(pool);
+    for _ in 0..1000 {
+        tokio::task::yield_now().await;
+    }
+    let made = sandboxes.made.load(SeqCst);
+    assert!(made > handed_out);
+    assert_eq!(sandboxes.destroyed.lock().unwrap().len() + handed_out, made);
+}
+
+/// Drops a future that isn't ready after some polls, with other tasks running between them.
+async fn poll_at_most<T>(polls: usize, future: impl Future<Output = T>) -> Option<T> {
+    let mut future = std::pin::pin!(future);
+    for _ in 0..polls {
+        if let Some(value) = futures_util::FutureExt::now_or_never(&mut future) {
+            return Some(value);
+        }
+        tokio::task::yield_now().await;
+    }
+    None
+}
+
+#[tokio::test]
 async fn an_archive_has_the_same_bytes_for_the_same_inputs_with_its_owner_and_ledger() {
     let mut archives = Vec::new();
     for world in [World::new(), World::new()] {
