@@ -70,7 +70,7 @@ impl Document {
 
     /// JSON that AstraBox wrote itself. It opens at any size, since it may be older than a limit.
     pub(crate) fn stored(json: String) -> Self {
-        let root = syntax::parse_json_members(&json, &|_| true, usize::MAX).and_then(not_empty);
+        let root = syntax::parse_json_members(&json, &|_, _| true, usize::MAX).and_then(not_empty);
         Self { name: None, text: json.into_bytes().into(), root, max_marks: usize::MAX }
     }
 

@@ -144,6 +144,11 @@ impl<'a> Frontmatter<'a> {
         Some(text).filter(|text| !text.is_empty())
     }
 
+    /// Every field, as an object.
+    pub(crate) fn to_value(&self) -> Value {
+        self.fields.iter().map(|field| (field.key.clone(), field.value.clone())).collect()
+    }
+
     /// Makes a field this text for every YAML parser. `what` names the repair, if one is needed.
     pub fn set(&mut self, key: &str, text: &str, what: &str) {
         let new = self.field(key, text.into());

@@ -7,7 +7,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::edit::Selector;
-use crate::program::{AgentProgram, ConfigFile, Draft, Layout, Place, SkillRules};
+use crate::program::{
+    AgentProgram, ConfigFile, Draft, Extensions, HomeCheck, Layout, Place, PluginOutline,
+    SkillRules,
+};
 use crate::{
     Code, Diagnostic, Diagnostics, Digest, Ecosystem, Endpoint, FileTree, Injection, McpServer,
     Plugin, PluginName, Pointer, RelPath, ServerName, Skill,
@@ -39,6 +42,8 @@ pub struct Plan {
     /// Where the program looks for Skills, if it knows them by their frontmatter.
     pub(crate) named_by_frontmatter: Vec<RelPath>,
     pub(crate) items: Vec<Item>,
+    pub(crate) extensions: Extensions,
+    pub(crate) home_check: Option<HomeCheck>,
     needs: Vec<(Need, Pointer)>,
     dropped: BTreeSet<(PluginName, ServerName)>,
     /// What the embedder must do in the sandbox.
@@ -81,7 +86,7 @@ pub(crate) struct Item {
     pub rivals: Vec<Rival>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
     Server(String),
     Skill(String),
@@ -100,6 +105,7 @@ pub(crate) enum Entry {
 
 /// Where else the program would find the user's entry of the same name.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "an extension has a few at most")]
 pub(crate) enum Rival {
     Value(ConfigFile, Selector, Option<Value>),
     Path(RelPath),
@@ -123,7 +129,7 @@ impl Plan {
         announce_root(&mut draft);
         program.start(&mut draft);
         draft.problems.extend(declaration.check_distinct(&servers));
-        for server in servers {
+        for server in &servers {
             draft.begin(Subject::Server(server.name.to_string()), &server.origin.pointer);
             draft.problems.extend(declaration.check_server(server));
             program.server(server, &mut draft);
@@ -150,27 +156,34 @@ impl Plan {
             }
         }
         draft.begin(Subject::Setting, &Pointer::ROOT);
-        let Draft { items, sandbox, needs, dropped, problems, .. } = draft;
+        let Draft { items, sandbox, needs, dropped, home_check, problems, .. } = draft;
         let mut places = program.places(&layout);
         places.push(Place::Inside(skills));
         let SkillRules { directory, also_reads, by_frontmatter, .. } = declaration.skills;
         let roots = also_reads.iter().chain([&directory]).filter(|_| by_frontmatter);
         let named_by_frontmatter = roots.map(|each| layout.directory(*each)).collect();
         let (program, export_only) = (declaration.id, declaration.export_only);
-        (
-            Self {
-                program,
-                export_only,
-                layout,
-                places,
-                named_by_frontmatter,
-                items,
-                needs,
-                dropped,
-                sandbox,
-            },
-            problems,
-        )
+        let mut plan = Self {
+            program,
+            export_only,
+            layout,
+            places,
+            named_by_frontmatter,
+            items,
+            extensions: Extensions::default(),
+            home_check,
+            needs,
+            dropped,
+            sandbox,
+        };
+        let outline =
+            |plugin| PluginOutline::new(plugin, plan.plugin_servers(plugin).cloned().collect());
+        plan.extensions = Extensions {
+            servers: servers.into_iter().cloned().collect(),
+            skills: resolved.skills.iter().map(|skill| skill.name.clone()).collect(),
+            plugins: resolved.plugins.iter().map(outline).collect(),
+        };
+        (plan, problems)
     }
 
     /// The program's id.

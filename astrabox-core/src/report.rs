@@ -63,9 +63,9 @@ pub enum Action {
 pub enum ServerState {
     /// It will.
     Configured,
-    /// The user has an entry of that name, which stays.
+    /// It is left out: the user has an entry of that name, or a setting that would lift its filter.
     Conflict,
-    /// It is written to a file that the program won't read until the user corrects it.
+    /// It is written, and the program won't load it until the user changes a file of theirs.
     Ignored,
     /// It is listed for scripts to read.
     ExportOnly,

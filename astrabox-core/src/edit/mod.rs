@@ -111,6 +111,11 @@ impl Selector {
         Self { element: Some(Identity { pointer: pointer.to_owned(), digest }), ..Self::key(path) }
     }
 
+    /// Whether it selects a key, and not an element of a list.
+    pub(crate) fn is_key(&self) -> bool {
+        self.element.is_none()
+    }
+
     /// The keys that lead to the object or list that holds the entry.
     fn container(&self) -> &[String] {
         match self.element {
@@ -147,7 +152,7 @@ impl Config {
         let root = match (&self.focus, self.format) {
             (Some(keys), Format::Json) => syntax::parse_json_members(
                 &text,
-                &|key| keys.contains(key),
+                &|key, depth| depth > 0 || keys.contains(key),
                 limits::DOCUMENT_VALUES,
             ),
             _ => self.format.parse(&text),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{ConfigFile, Declaration, Layout};
+use super::{ConfigFile, Declaration, HomeCheck, Layout};
 use crate::edit::Selector;
 use crate::plan::{Entry, Item, Rival, Subject};
 use crate::{
@@ -26,6 +26,7 @@ pub struct Draft<'a> {
     pub(crate) needs: Vec<(Need, Pointer)>,
     pub(crate) servers: BTreeSet<ServerName>,
     pub(crate) dropped: BTreeSet<(PluginName, ServerName)>,
+    pub(crate) home_check: Option<HomeCheck>,
     pub(crate) problems: Diagnostics,
 }
 
@@ -41,6 +42,7 @@ impl<'a> Draft<'a> {
             needs: Vec::new(),
             servers: BTreeSet::new(),
             dropped: BTreeSet::new(),
+            home_check: None,
             problems: Diagnostics::new(),
         }
     }
@@ -56,6 +58,11 @@ impl<'a> Draft<'a> {
     /// Starts a part of an engine option that stands or falls on its own.
     pub(crate) fn begin_option(&mut self, name: &str, at: &Pointer) {
         self.begin(Subject::Option(name.to_owned()), at);
+    }
+
+    /// Has each home checked for settings of the user's that stand in the plan's way.
+    pub(crate) fn check_homes_with(&mut self, check: HomeCheck) {
+        self.home_check = Some(check);
     }
 
     /// Where the program's files are.

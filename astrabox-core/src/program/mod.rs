@@ -6,7 +6,9 @@
 mod declaration;
 mod dialect;
 mod draft;
+mod inspection;
 mod place;
+mod user_files;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +21,12 @@ use crate::{Code, Diagnostic, McpServer, Plugin, Pointer};
 pub use declaration::{Declaration, Directory, Field, NameRules, Root, SkillRules};
 pub use dialect::{Spelling, escape_dollars, seconds};
 pub use draft::Draft;
+pub(crate) use inspection::{Effect, Extensions, HomeCheck, Inspection, Obstacle, PluginOutline};
+pub(crate) use place::ProgramLock;
 pub use place::{ConfigFile, Layout, Place};
+pub(crate) use user_files::{
+    ReadHome, Setting, Unreadable, UserConfig, UserFiles, wildcard_matches,
+};
 
 /// An agent program.
 ///

@@ -68,12 +68,30 @@ pub struct ConfigFile {
     /// `Some` if the program refuses trailing commas, with whether it takes comments.
     pub(crate) strict: Option<bool>,
     pub(crate) seed: &'static str,
+    locking: Locking,
+}
+
+/// How a program keeps others from a file while it saves it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Locking {
+    None,
+    DirectoryBeside,
+    File(RelPath),
+}
+
+/// A lock of a program's own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ProgramLock {
+    /// Held by whoever has made this directory.
+    Directory(RelPath),
+    /// Held with `flock` on this file.
+    File(RelPath),
 }
 
 impl ConfigFile {
     /// The file at a path, which is created if need be.
     pub fn new(format: Format, path: RelPath) -> Self {
-        Self { path, preferred: Vec::new(), format, strict: None, seed: "" }
+        Self { path, preferred: Vec::new(), format, strict: None, seed: "", locking: Locking::None }
     }
 
     /// Names a file that is edited instead if it exists.
@@ -97,6 +115,29 @@ impl ConfigFile {
         Self { seed, ..self }
     }
 
+    /// Says that the program saves this file only while it has made a directory of the file's name
+    /// plus `.lock`, as Node's `proper-lockfile` does. We then do the same.
+    pub fn locked_by_directory(self) -> Self {
+        Self { locking: Locking::DirectoryBeside, ..self }
+    }
+
+    /// Says that the program saves this file only while it holds `flock` on another. We then do the
+    /// same, if that one exists.
+    pub fn locked_by_file(self, path: RelPath) -> Self {
+        Self { locking: Locking::File(path), ..self }
+    }
+
+    /// The lock for one of the file's candidates.
+    pub(crate) fn lock_for(&self, candidate: &RelPath) -> Option<ProgramLock> {
+        match &self.locking {
+            Locking::None => None,
+            Locking::DirectoryBeside => {
+                format!("{candidate}.lock").parse().ok().map(ProgramLock::Directory)
+            }
+            Locking::File(path) => Some(ProgramLock::File(path.clone())),
+        }
+    }
+
     /// The place of everything under these keys.
     pub fn place(&self, path: &[&str]) -> Place {
         Place::Keys(self.clone(), path.iter().map(|&key| key.to_owned()).collect())
@@ -114,4 +155,14 @@ pub enum Place {
     Keys(ConfigFile, Vec<String>),
     /// The files and directories directly in a directory.
     Inside(RelPath),
+}
+
+impl Place {
+    /// The directory, or each file that may hold the keys.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &RelPath> {
+        match self {
+            Self::Keys(file, _) => file.candidates().collect::<Vec<_>>().into_iter(),
+            Self::Inside(directory) => vec![directory].into_iter(),
+        }
+    }
 }

@@ -8,11 +8,12 @@ use jsonc_parser::{Scanner, ScannerOptions};
 use super::{Kind, Member, Node, Style, SyntaxError};
 use crate::limits;
 
-/// Parses the text, but builds the members of its root only where `wanted` says so. Each other
-/// one is checked and kept as its source text, which makes a file of many megabytes cheap to edit.
+/// Parses the text, but builds a member only if `wanted` says so of its key and its object's depth,
+/// which is 0 for the root. Each other one is checked and kept as its source text, which makes a file
+/// of many megabytes cheap to edit.
 pub(crate) fn parse_members(
     text: &str,
-    wanted: &dyn Fn(&str) -> bool,
+    wanted: &dyn Fn(&str, usize) -> bool,
     max_values: usize,
 ) -> Result<Option<Node>, SyntaxError> {
     let text = without_lone_surrogates(text);
@@ -74,7 +75,7 @@ fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
 struct Parser<'a> {
     text: &'a str,
     scanner: Scanner<'a>,
-    wanted: &'a dyn Fn(&str) -> bool,
+    wanted: &'a dyn Fn(&str, usize) -> bool,
     /// How many more values may be built. Those that are only checked cost no memory.
     values_left: usize,
 }
@@ -114,9 +115,8 @@ impl<'a> Parser<'a> {
         if depth > limits::NESTING {
             return Err(SyntaxError::too_deep(start));
         }
-        if build || depth == 1 {
-            let left = self.values_left.checked_sub(1);
-            self.values_left = left.ok_or_else(|| SyntaxError::too_many_values(start))?;
+        if build {
+            self.count_value(start)?;
         }
         let kind = match token {
             Some(Token::OpenBrace) => Kind::Map(self.members(depth, build)?, Style::Flow),
@@ -131,6 +131,12 @@ impl<'a> Parser<'a> {
         Ok(Node { kind, span: start..self.scanner.token_end() })
     }
 
+    fn count_value(&mut self, at: usize) -> Result<(), SyntaxError> {
+        let left = self.values_left.checked_sub(1);
+        self.values_left = left.ok_or_else(|| SyntaxError::too_many_values(at))?;
+        Ok(())
+    }
+
     fn members(&mut self, depth: usize, build: bool) -> Result<Vec<Member>, SyntaxError> {
         let mut members = Vec::new();
         loop {
@@ -143,10 +149,11 @@ impl<'a> Parser<'a> {
             if self.next()? != Some(Token::Colon) {
                 return Err(self.expected("`:`"));
             }
-            let skipped = depth == 0 && !(self.wanted)(&key);
+            let skipped = build && !(self.wanted)(&key, depth);
             let first = self.next()?;
             let mut value = self.value(first, depth + 1, build && !skipped)?;
             if skipped {
+                self.count_value(value.span.start)?;
                 value.kind = Kind::Text(self.text[value.span.clone()].to_owned());
             }
             if build {

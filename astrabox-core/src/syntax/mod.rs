@@ -31,7 +31,7 @@ impl Format {
     /// The text's tree, or `None` if it holds only blanks and comments.
     pub(crate) fn parse(self, text: &str) -> Result<Option<Node>, SyntaxError> {
         match self {
-            Self::Json => json::parse_members(text, &|_| true, limits::DOCUMENT_VALUES),
+            Self::Json => json::parse_members(text, &|_, _| true, limits::DOCUMENT_VALUES),
             Self::Toml => toml::parse(text).map(Some),
             Self::Yaml => yaml::parse(text),
         }

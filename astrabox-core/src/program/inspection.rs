@@ -1,0 +1,157 @@
+//! Finding what in a user's own files keeps an Agent's extensions from working as they are written.
+//!
+//! Each program knows which of its settings can do that. It says so to an [`Inspection`], through
+//! which it also reads the files, and the home writer acts on the [`Obstacle`]s.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::{Layout, UserFiles};
+use crate::plan::Subject;
+use crate::{McpServer, Plugin, PluginName, ServerName, SkillName};
+
+/// A program's check of a home.
+pub(crate) type HomeCheck = fn(&mut Inspection<'_>);
+
+/// What a plan adds to a program, as far as a user's setting can name it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Extensions {
+    pub servers: Vec<McpServer>,
+    pub skills: Vec<SkillName>,
+    pub plugins: Vec<PluginOutline>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct PluginOutline {
+    pub name: PluginName,
+    pub servers: Vec<McpServer>,
+    pub has_skills: bool,
+    pub has_hooks: bool,
+}
+
+/// What stands in one extension's way.
+#[derive(Clone, Debug)]
+pub(crate) struct Obstacle {
+    pub effect: Effect,
+    /// A setting or a file, in words that go on from "the user's".
+    pub cause: String,
+}
+
+/// From the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effect {
+    /// The program won't load the extension, or not all of it.
+    Stopped,
+    /// The program would take the server for one of the user's.
+    Confused,
+    /// The program could offer a tool that the server's filter leaves out.
+    Unfiltered,
+}
+
+/// One look at a home, on behalf of a plan.
+pub(crate) struct Inspection<'a> {
+    pub layout: &'a Layout,
+    pub files: UserFiles<'a>,
+    pub servers: &'a [McpServer],
+    pub skills: &'a [SkillName],
+    pub plugins: &'a [PluginOutline],
+    obstacles: BTreeMap<Subject, Obstacle>,
+}
+
+impl PluginOutline {
+    /// `servers` are those of its servers that the program is given.
+    pub(crate) fn new(plugin: &Plugin, servers: Vec<McpServer>) -> Self {
+        Self {
+            name: plugin.name.clone(),
+            servers,
+            has_skills: plugin.files.below("skills").next().is_some(),
+            has_hooks: plugin.files.get("hooks/hooks.json").is_some(),
+        }
+    }
+}
+
+impl<'a> Inspection<'a> {
+    /// The gravest obstacle to each extension that has any.
+    pub(crate) fn run(
+        check: HomeCheck,
+        extensions: &'a Extensions,
+        layout: &'a Layout,
+        files: UserFiles<'a>,
+    ) -> BTreeMap<Subject, Obstacle> {
+        let Extensions { servers, skills, plugins } = extensions;
+        let mut inspection =
+            Self { layout, files, servers, skills, plugins, obstacles: BTreeMap::new() };
+        check(&mut inspection);
+        inspection.obstacles
+    }
+
+    pub(crate) fn has_filters(&self) -> bool {
+        self.servers.iter().any(|server| !server.tools.is_open())
+    }
+
+    pub(crate) fn stops_servers(
+        &mut self,
+        cause: &dyn fmt::Display,
+        which: impl Fn(&McpServer) -> bool,
+    ) {
+        for server in self.servers.iter().filter(|server| which(server)) {
+            self.add(Subject::Server(server.name.to_string()), Effect::Stopped, cause);
+        }
+    }
+
+    pub(crate) fn stops_skills(&mut self, cause: &dyn fmt::Display, which: impl Fn(&str) -> bool) {
+        for name in self.skills.iter().filter(|name| which(name.as_str())) {
+            self.add(Subject::Skill(name.to_string()), Effect::Stopped, cause);
+        }
+    }
+
+    pub(crate) fn stops_plugins(
+        &mut self,
+        cause: &dyn fmt::Display,
+        which: impl Fn(&PluginOutline) -> bool,
+    ) {
+        for plugin in self.plugins.iter().filter(|plugin| which(plugin)) {
+            self.add(Subject::Plugin(plugin.name.to_string()), Effect::Stopped, cause);
+        }
+    }
+
+    /// The Agent's own Skills, and its plugins'.
+    pub(crate) fn stops_all_skills(&mut self, cause: &dyn fmt::Display) {
+        self.stops_skills(cause, |_| true);
+        self.stops_plugins(cause, |plugin| plugin.has_skills);
+    }
+
+    pub(crate) fn stops_everything(&mut self, cause: &dyn fmt::Display) {
+        self.stops_servers(cause, |_| true);
+        self.stops_skills(cause, |_| true);
+        self.stops_plugins(cause, |_| true);
+    }
+
+    /// Of the servers that have a filter, those that `which` picks.
+    pub(crate) fn lifts_filters(
+        &mut self,
+        cause: &dyn fmt::Display,
+        which: impl Fn(&McpServer) -> bool,
+    ) {
+        for server in self.servers.iter().filter(|server| !server.tools.is_open() && which(server))
+        {
+            self.add(Subject::Server(server.name.to_string()), Effect::Unfiltered, cause);
+        }
+    }
+
+    /// Says that the user has a server of this name, to a program that reads `marks` as one letter.
+    pub(crate) fn confuses_servers(&mut self, cause: &dyn fmt::Display, name: &str, marks: &str) {
+        let fold = |name: &str| name.replace(|letter| marks.contains(letter), "_");
+        let is_twin =
+            |ours: &ServerName| ours.as_str() != name && fold(ours.as_str()) == fold(name);
+        for server in self.servers.iter().filter(|server| is_twin(&server.name)) {
+            self.add(Subject::Server(server.name.to_string()), Effect::Confused, cause);
+        }
+    }
+
+    fn add(&mut self, subject: Subject, effect: Effect, cause: &dyn fmt::Display) {
+        if self.obstacles.get(&subject).is_none_or(|known| known.effect < effect) {
+            self.obstacles.insert(subject, Obstacle { effect, cause: cause.to_string() });
+        }
+    }
+}
