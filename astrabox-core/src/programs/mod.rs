@@ -1,5 +1,5 @@
-//! The built-in programs, one file each. What each file assumes is tested against the real
-//! program by the conformance suite.
+//! The built-in programs, one module each. What each assumes is tested against the real program by
+//! the conformance suite.
 
 mod claude_code;
 mod codex;

@@ -1,5 +1,7 @@
 //! OpenCode 1 and 2, which read the same files and so may share a home.
 
+mod obstacles;
+
 use serde_json::{Value, json};
 
 use super::{model_name, put};
@@ -57,6 +59,13 @@ impl AgentProgram for OpenCode {
 
     fn places(&self, layout: &Layout) -> Vec<Place> {
         vec![config(layout).place(&["mcp"]), config(layout).place(&["tools"])]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(match self {
+            Self::One => obstacles::find_for_version_1,
+            Self::Two => obstacles::find_for_version_2,
+        });
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {

@@ -1,5 +1,7 @@
 //! Pi.
 
+mod obstacles;
+
 use serde_json::Value;
 
 use super::package_source::{git_url, npm_name};
@@ -65,8 +67,12 @@ const SETTINGS: [(&str, Fits, &str); 6] = [
     ),
 ];
 
-fn file(layout: &Layout, name: &'static str) -> ConfigFile {
-    ConfigFile::new(Format::Json, layout.in_root(name)).strict()
+fn servers_file(layout: &Layout) -> ConfigFile {
+    ConfigFile::new(Format::Json, layout.in_root("mcp.json")).strict()
+}
+
+fn settings_file(layout: &Layout) -> ConfigFile {
+    ConfigFile::new(Format::Json, layout.in_root("settings.json")).strict().locked_by_directory()
 }
 
 impl AgentProgram for Pi {
@@ -75,10 +81,11 @@ impl AgentProgram for Pi {
     }
 
     fn places(&self, layout: &Layout) -> Vec<Place> {
-        vec![
-            file(layout, "mcp.json").place(&["mcpServers"]),
-            file(layout, "settings.json").place(&[]),
-        ]
+        vec![servers_file(layout).place(&["mcpServers"]), settings_file(layout).place(&[])]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {
@@ -100,7 +107,7 @@ impl AgentProgram for Pi {
         };
         entry["exposure"] = rest.into();
         listed.into_iter().for_each(|tool| entry["toolExposure"][tool] = each.into());
-        draft.key(&file(draft.layout(), "mcp.json"), &["mcpServers", name.as_str()], entry);
+        draft.key(&servers_file(draft.layout()), &["mcpServers", name.as_str()], entry);
     }
 
     fn option(&self, _: &str, settings: &Value, draft: &mut Draft<'_>) {
@@ -131,7 +138,7 @@ impl AgentProgram for Pi {
                     );
                 }
                 _ if key == "packages" => packages(value, &at, draft),
-                _ => draft.key(&file(draft.layout(), "settings.json"), &[key], value.clone()),
+                _ => draft.key(&settings_file(draft.layout()), &[key], value.clone()),
             }
         }
     }
@@ -194,12 +201,7 @@ fn packages(list: &Value, at: &Pointer, draft: &mut Draft<'_>) {
                 draft.needs_registry(Ecosystem::Npm, host.is_none(), &at);
                 host.into_iter().for_each(|host| draft.needs_host(host, &at));
                 draft.begin_option(&name, &at);
-                draft.element(
-                    &file(draft.layout(), "settings.json"),
-                    &["packages"],
-                    "",
-                    entry.clone(),
-                );
+                draft.element(&settings_file(draft.layout()), &["packages"], "", entry.clone());
                 // A start would install what is missing, but would not move a clone to a new ref.
                 draft.command(&["pi", "install", source]);
             }

@@ -1,13 +1,17 @@
 //! Claude Code.
 
-use serde_json::json;
+mod obstacles;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
 
 use super::{model_name, put};
 use crate::program::{
     AgentProgram, ConfigFile, Declaration, Directory, Draft, Field, Layout, NameRules, Place, Root,
     SkillRules, Spelling,
 };
-use crate::{Format, Invalid, McpServer, PackageKind, Plugin, Slot, Template};
+use crate::{Digest, Format, Invalid, McpServer, PackageKind, Plugin, Slot, Template};
 
 pub(super) struct ClaudeCode;
 
@@ -41,16 +45,24 @@ fn servers(layout: &Layout) -> ConfigFile {
     } else {
         layout.in_home(".claude.json")
     };
-    ConfigFile::new(Format::Json, path).unless_there_is(layout.in_root(".config.json")).strict()
+    ConfigFile::new(Format::Json, path)
+        .unless_there_is(layout.in_root(".config.json"))
+        .strict()
+        .locked_by_directory()
 }
 
 fn settings(layout: &Layout) -> ConfigFile {
-    ConfigFile::new(Format::Json, layout.in_root("settings.json")).strict()
+    ConfigFile::new(Format::Json, layout.in_root("settings.json")).strict().locked_by_directory()
 }
 
 fn marketplace(layout: &Layout) -> ConfigFile {
     ConfigFile::new(Format::Json, layout.in_root("astrabox/.claude-plugin/marketplace.json"))
         .seeded("{\n  \"name\": \"astrabox\",\n  \"owner\": {\"name\": \"AstraBox\"},\n  \"plugins\": []\n}\n")
+}
+
+/// With `~`, the home can be mounted anywhere.
+fn marketplace_source(layout: &Layout) -> Value {
+    json!({ "source": "directory", "path": format!("~/{}", layout.in_root("astrabox")) })
 }
 
 impl AgentProgram for ClaudeCode {
@@ -63,12 +75,16 @@ impl AgentProgram for ClaudeCode {
         vec![
             servers(layout).place(&["mcpServers"]),
             settings.place(&["permissions", "deny"]),
-            settings.place(&WAIT),
+            settings.place(&["env"]),
             settings.place(&MARKETPLACE),
             settings.place(&["enabledPlugins"]),
             marketplace(layout).place(&["plugins"]),
             Place::Inside(layout.in_root("astrabox/plugins")),
         ]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {
@@ -84,11 +100,9 @@ impl AgentProgram for ClaudeCode {
         let layout = draft.layout();
         let mut entry = draft.typed_shape(server, spell);
         put(&mut entry, "timeout", *timeout_ms);
+        let rule = |tool| model_name(&format!("mcp__{name}__{tool}"));
+        deny(&tools.exclude.iter().map(rule).collect(), &mut entry, draft);
         draft.key(&servers(layout), &["mcpServers", name.as_str()], entry);
-        let rules = tools.exclude.iter().map(|tool| model_name(&format!("mcp__{name}__{tool}")));
-        for rule in rules.collect::<std::collections::BTreeSet<_>>() {
-            draft.element(&settings(layout), &["permissions", "deny"], "", rule);
-        }
         expect_servers(draft);
     }
 
@@ -99,12 +113,33 @@ impl AgentProgram for ClaudeCode {
         let listing = json!({ "name": name, "source": format!("./plugins/{name}") });
         draft.element(&marketplace(layout), &["plugins"], "/name", listing);
         draft.key(&settings(layout), &["enabledPlugins", &format!("{name}@astrabox")], true);
-        // With `~`, the home can be mounted anywhere.
-        let source =
-            json!({ "source": "directory", "path": format!("~/{}", layout.in_root("astrabox")) });
-        draft.setting(&settings(layout), &MARKETPLACE, json!({ "source": source }));
+        let known = json!({ "source": marketplace_source(layout) });
+        draft.setting(&settings(layout), &MARKETPLACE, known);
         if !plugin.servers.is_empty() {
             expect_servers(draft);
+        }
+    }
+}
+
+/// Denies tools, and ties their server to those rules.
+///
+/// One wrong value makes Claude Code drop all of `settings.json`, and run on. So the server's command
+/// or URL starts with a variable that only that file defines, as nothing. Without it, the value starts
+/// with `/dev/null/` and can't be used. The variable's name changes with the rules, so that a new
+/// server is never started under old ones.
+fn deny(rules: &BTreeSet<String>, entry: &mut Value, draft: &mut Draft<'_>) {
+    if rules.is_empty() {
+        return;
+    }
+    let settings = settings(draft.layout());
+    for rule in rules {
+        draft.element(&settings, &["permissions", "deny"], "", rule.as_str());
+    }
+    let variable = format!("ASTRABOX_FILTER_{:.12}", Digest::of_parts(rules).to_string());
+    draft.key(&settings, &["env", &variable], "");
+    for key in ["command", "url"] {
+        if let Some(Value::String(text)) = entry.get_mut(key) {
+            text.insert_str(0, &format!("${{{variable}:-/dev/null/}}"));
         }
     }
 }

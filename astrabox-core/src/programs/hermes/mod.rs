@@ -1,5 +1,7 @@
 //! Hermes.
 
+mod obstacles;
+
 use serde_json::json;
 
 use super::{excluded, put};
@@ -46,6 +48,10 @@ impl AgentProgram for Hermes {
 
     fn places(&self, layout: &Layout) -> Vec<Place> {
         vec![config(layout).place(&["mcp_servers"]), config(layout).place(&WAIT)]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {

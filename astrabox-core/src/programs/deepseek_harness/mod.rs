@@ -1,5 +1,7 @@
 //! DeepSeek Harness.
 
+mod obstacles;
+
 use serde_json::{Value, json};
 
 use super::package_source::{git_url, is_npm_name, is_npm_version, npm_name};
@@ -10,7 +12,8 @@ use crate::program::{
     SkillRules, Spelling,
 };
 use crate::{
-    Ecosystem, Endpoint, Format, Invalid, McpServer, Part, Pointer, Slot, Template, TransportKind,
+    Ecosystem, Endpoint, Format, Invalid, McpServer, Part, Pointer, ServerName, Slot, Template,
+    TransportKind,
 };
 
 pub(super) struct DeepSeekHarness;
@@ -52,6 +55,10 @@ fn manifest(layout: &Layout) -> ConfigFile {
     )
 }
 
+fn row_id(server: &ServerName) -> String {
+    format!("astrabox-mcp-{server}")
+}
+
 fn workspace(layout: &Layout) -> ConfigFile {
     ConfigFile::new(Format::Yaml, layout.in_root("profiles/web/pnpm-workspace.yaml"))
 }
@@ -63,6 +70,10 @@ impl AgentProgram for DeepSeekHarness {
 
     fn places(&self, layout: &Layout) -> Vec<Place> {
         [patch(layout), manifest(layout), workspace(layout)].map(|file| file.place(&[])).into()
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {
@@ -80,7 +91,8 @@ impl AgentProgram for DeepSeekHarness {
         config["transport"] =
             json!(if transport.remote().is_some() { "streamable-http" } else { "stdio" });
         put(&mut config, "toolCallTimeoutMs", *timeout_ms);
-        let row = json!({ "id": format!("astrabox-mcp-{name}"), "name": "@deepseek-ai/dsh-mcp-client", "config": config });
+        let row =
+            json!({ "id": row_id(name), "name": "@deepseek-ai/dsh-mcp-client", "config": config });
         let patch = patch(draft.layout());
         draft.element(&patch, &[], "/insert/0/id", json!({ "insert": [row] }));
         // Two servers of one name would stop it from starting.

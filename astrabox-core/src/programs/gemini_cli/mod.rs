@@ -1,5 +1,7 @@
 //! Gemini CLI.
 
+mod obstacles;
+
 use super::{excluded, put};
 use crate::program::{
     AgentProgram, ConfigFile, Declaration, Directory, Draft, Field, Layout, NameRules, Place, Root,
@@ -49,6 +51,10 @@ impl AgentProgram for GeminiCli {
 
     fn places(&self, layout: &Layout) -> Vec<Place> {
         vec![settings(layout).place(&["mcpServers"])]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {

@@ -1,5 +1,7 @@
 //! GitHub Copilot CLI.
 
+mod obstacles;
+
 use super::{excluded, put};
 use crate::program::{
     AgentProgram, ConfigFile, Declaration, Directory, Draft, Field, Layout, NameRules, Place, Root,
@@ -27,6 +29,7 @@ static DECLARATION: Declaration = Declaration {
 
 fn servers(layout: &Layout) -> ConfigFile {
     ConfigFile::new(Format::Json, layout.in_root("mcp-config.json"))
+        .locked_by_file(layout.in_root(".mcp-writer.lock"))
 }
 
 impl AgentProgram for CopilotCli {
@@ -36,6 +39,10 @@ impl AgentProgram for CopilotCli {
 
     fn places(&self, layout: &Layout) -> Vec<Place> {
         vec![servers(layout).place(&["mcpServers"])]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
     }
 
     fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {

@@ -1,5 +1,7 @@
 //! Codex.
 
+mod obstacles;
+
 use serde_json::{Map, Value, json};
 
 use super::{excluded, put};
@@ -58,6 +60,7 @@ impl AgentProgram for Codex {
     }
 
     fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
         // Codex doesn't start if `CODEX_HOME` names no directory.
         if draft.layout().is_moved() {
             draft.setting(&config(draft.layout()), &WAIT, 0);
