@@ -59,7 +59,7 @@ pub use diagnostic::{
 pub use document::{Document, Excerpt};
 pub use files::{Digest, DigestWriter, File, FileTree, Storage, Stored};
 pub use frontmatter::Frontmatter;
-pub use home::{Home, Owner};
+pub use home::{Home, Owner, SavedWork};
 pub use host::{DnsName, Endpoint, Host, HostPattern, HttpUrl};
 pub use path::RelPath;
 pub use plan::{Need, Plan, Resolved, Sandbox};

@@ -213,7 +213,7 @@ async fn a_file_that_cannot_be_read_stops_the_run_before_anything_changes() {
             "damaged",
         ),
         (
-            |world| world.write(".astrabox/ledger.json", "{\"version\": 2}"),
+            |world| world.write(".astrabox/ledger.json", "{\"version\": 99}"),
             Code::HomeFileUnreadable,
             "newer",
         ),

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use tar::{EntryType, Header};
 
-use super::View;
-use super::ledger::own;
+use super::ledger::Ledger;
 use super::survey::Survey;
+use super::view::View;
 use crate::{Code, Diagnostic, Diagnostics, File, Plan, Pointer, RelPath, Report};
 
 /// Whom the files of an archive belong to. The default is root.
@@ -37,7 +37,7 @@ impl Plan {
     ) -> Result<Report, Diagnostics> {
         let survey = Survey::take(self, View::of(None, self))?;
         let mut files =
-            BTreeMap::from([(own("ledger.json"), (File::new(survey.ledger.to_bytes()), 0o600))]);
+            BTreeMap::from([(Ledger::path(), (File::new(survey.ledger.to_bytes()?), 0o600))]);
         for swap in &survey.swaps {
             let tree = swap.new.into_iter().flat_map(|tree| tree.iter());
             files.extend(
@@ -45,9 +45,7 @@ impl Plan {
             );
         }
         for rewrite in &survey.rewrites {
-            files.extend(
-                rewrite.text.iter().map(|text| (rewrite.path.clone(), (File::new(text), 0o600))),
-            );
+            files.insert(rewrite.path.clone(), (File::new(&rewrite.text), 0o600));
         }
         write(to, &files, prefix, owner).map_err(|error| {
             let (message, help) =

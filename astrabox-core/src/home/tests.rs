@@ -1,13 +1,17 @@
 //! Commits that are stopped at every step, among the user's own edits.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use crate::program::{Layout, Registry};
-use crate::{Agent, Document, File, Home, Plan, Pointer, Resolved, Skill};
+use crate::{Agent, Document, File, Home, Plan, Pointer, Report, Resolved, Skill};
 
 /// A server and a Skill of two files for each name, all marked with the version.
 fn plan(names: &[&str], version: u8) -> Plan {
@@ -36,7 +40,29 @@ fn plan(names: &[&str], version: u8) -> Plan {
 
 /// Returns whether the commit ran to its end.
 fn apply(plan: &Plan, root: &tempfile::TempDir, steps: isize) -> bool {
-    plan.apply(&Home { fuse: steps.into(), ..Home::open(root).unwrap() }).is_ok()
+    let steps_left = AtomicIsize::new(steps);
+    let at_step = Box::new(move || steps_left.fetch_sub(1, Relaxed) > 0);
+    plan.apply(&Home { at_step, ..Home::open(root).unwrap() }).is_ok()
+}
+
+/// Applies a plan, with `interfere` run just before one of its steps. Returns `None` if there are
+/// fewer steps.
+fn apply_with_interference(
+    plan: &Plan,
+    root: &tempfile::TempDir,
+    step: isize,
+    interfere: fn(&Path),
+) -> Option<Report> {
+    let steps_left = Arc::new(AtomicIsize::new(step));
+    let (counter, path) = (steps_left.clone(), root.path().to_owned());
+    let at_step = Box::new(move || {
+        if counter.fetch_sub(1, Relaxed) == 0 {
+            interfere(&path);
+        }
+        true
+    });
+    let report = plan.apply(&Home { at_step, ..Home::open(root).unwrap() }).unwrap();
+    (steps_left.load(Relaxed) < 0).then_some(report)
 }
 
 const CONFIG: (&str, &str) = (".codex/config.toml", "# mine\n[mcp_servers.mine]\ncommand = 'x'\n");
@@ -60,7 +86,10 @@ fn after_a_stop_at_any_step_each_skill_is_whole_and_the_next_run_knows_what_is_o
             assert_eq!(skill["SKILL.md"], skill["lib/x"]);
         }
         if finish {
-            assert!(update.apply(&Home::open(&root).unwrap()).unwrap().diagnostics.is_empty());
+            let warnings = update.apply(&Home::open(&root).unwrap()).unwrap().diagnostics;
+            assert!(
+                warnings.iter().all(|warning| warning.message.contains("saved/1/.agents/skills/b"))
+            );
             assert!(testkit::visible(&root).values().all(|text| !text.contains("v1")));
         }
         assert!(apply(&plan(&[], 0), &root, isize::MAX));
@@ -70,6 +99,54 @@ fn after_a_stop_at_any_step_each_skill_is_whole_and_the_next_run_knows_what_is_o
             assert!(steps > 6);
             return;
         }
+    }
+}
+
+#[test]
+fn a_file_that_is_written_into_a_skill_at_any_step_of_its_update_is_kept_or_saved() {
+    let write_notes =
+        |home: &Path| testkit::write(home.join(".agents/skills/a/lib/notes"), "my notes");
+    for step in 0.. {
+        let root = home();
+        assert!(apply(&plan(&["a"], 1), &root, isize::MAX));
+        let Some(report) = apply_with_interference(&plan(&["a"], 2), &root, step, write_notes)
+        else {
+            return assert!(step > 4);
+        };
+        let saved = report.changes.iter().find_map(|change| change.saved.as_ref());
+        let holder = saved.map_or(".agents/skills/a", |saved| saved.as_str());
+        assert_eq!(
+            testkit::snapshot(root.path().join(holder))["lib/notes"],
+            "my notes",
+            "step {step}"
+        );
+    }
+}
+
+#[test]
+fn a_save_of_the_programs_at_any_step_is_kept_and_our_changes_are_made_too() {
+    let save = |home: &Path| {
+        let (config, next) = (home.join(CONFIG.0), home.join("next"));
+        testkit::write(
+            &next,
+            format!("saved = true\n{}", std::fs::read_to_string(&config).unwrap()),
+        );
+        std::fs::rename(next, config).unwrap();
+    };
+    let update = plan(&["a", "c"], 2);
+    for step in 0.. {
+        let root = home();
+        assert!(apply(&plan(&["a", "b"], 1), &root, isize::MAX));
+        let foreseen = update.diff(&Home::open(&root).unwrap()).unwrap();
+        let Some(report) = apply_with_interference(&update, &root, step, save) else {
+            return assert!(step > 4);
+        };
+        let config = std::fs::read_to_string(root.path().join(CONFIG.0)).unwrap();
+        assert!(
+            config.starts_with("saved = true\n") && !config.contains("v1"),
+            "step {step}: {config}"
+        );
+        assert_eq!(report.changes.len(), foreseen.changes.len(), "step {step}");
     }
 }
 

@@ -7,9 +7,9 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Content, own};
-use super::{View, open_file};
-use crate::{Digest, RelPath, limits};
+use super::ledger::{Content, FileState, file_key, own};
+use super::view::{View, open_file};
+use crate::{Digest, DigestWriter, RelPath, limits};
 
 /// For each tree, a digest of its content and of its files' `stat` data when they last agreed.
 /// As with git's index, deleting it costs only time.
@@ -17,14 +17,20 @@ use crate::{Digest, RelPath, limits};
 pub(super) struct StatCache(pub BTreeMap<RelPath, Digest>);
 
 impl StatCache {
+    pub(super) fn path() -> RelPath {
+        own("stat-v1.json")
+    }
+
     pub(super) fn load(view: View<'_>) -> Self {
-        let bytes = view.read(&own("stat-v1.json")).ok().flatten();
-        bytes.and_then(|(bytes, _)| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+        let file = view.read_at_most(&Self::path(), limits::DOCUMENT_BYTES as u64).ok().flatten();
+        file.and_then(|file| serde_json::from_slice(&file.bytes).ok()).unwrap_or_default()
     }
 }
 
 /// One file's `stat` data.
-pub(super) fn stamp(file: &Metadata) -> [i64; 7] {
+pub(super) type Stamp = [i64; 7];
+
+pub(super) fn stamp(file: &Metadata) -> Stamp {
     let (inode, size) = (file.ino().cast_signed(), file.size().cast_signed());
     [
         inode,
@@ -37,87 +43,178 @@ pub(super) fn stamp(file: &Metadata) -> [i64; 7] {
     ]
 }
 
-/// The stat cache's value for files with these stamps, in the order of their paths.
-pub(super) fn seal(content: Digest, stamps: impl Iterator<Item = [i64; 7]>) -> Digest {
-    let stamps: Vec<u8> = stamps.flatten().flat_map(i64::to_le_bytes).collect();
+/// The stat cache's value for a tree, given each file's stamp by its key in the ledger.
+pub(super) fn seal(content: Digest, stamps: &BTreeMap<RelPath, Stamp>) -> Digest {
+    let stamps: Vec<u8> = stamps.values().flatten().copied().flat_map(i64::to_le_bytes).collect();
     Digest::of_parts([content.as_ref(), &stamps])
 }
 
-/// How a tree in the home compares with some content. Files that were added don't count.
+/// What a tree of ours is, which decides whether a file that is added to it changes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TreeKind {
+    /// Only a manifest does, which would make a plugin of it.
+    Skill,
+    /// Any file may be a server, a hook or a command, apart from what running its scripts leaves.
+    Plugin,
+}
+
+impl TreeKind {
+    fn is_changed_by(self, added: &RelPath) -> bool {
+        const LEFT_BY_SCRIPTS: [&str; 4] = ["node_modules", "__pycache__", ".venv", ".DS_Store"];
+        match self {
+            Self::Skill => added.names().next() == Some(".claude-plugin"),
+            Self::Plugin => !added.names().any(|name| LEFT_BY_SCRIPTS.contains(&name)),
+        }
+    }
+}
+
+/// How a tree in the home compares with some content.
 #[derive(Default)]
 pub(super) struct Comparison {
-    /// The files that differ or are gone.
-    pub changed: BTreeSet<RelPath>,
-    /// If there are none, the value for the stat cache.
+    /// Whether the program would load what was written.
+    pub is_intact: bool,
+    /// Whether it holds anything but our unchanged files and empty directories.
+    pub holds_work: bool,
+    /// Our files that are unchanged. The root stands for a tree that is one file.
+    pub unchanged: Vec<RelPath>,
+    /// The directories that were found in it, each before those inside it.
+    pub directories: Vec<RelPath>,
+    /// If all of our files are unchanged, the value for the stat cache.
     pub seal: Option<Digest>,
 }
 
+/// Compares what is at `path` with `content`. `sealed` is what the stat cache has for it.
 pub(super) fn compare(
     home: &Dir,
     path: &RelPath,
     content: &Content,
-    cache: &StatCache,
+    kind: TreeKind,
+    sealed: Option<Digest>,
 ) -> Comparison {
-    let whole_file = content.files.contains_key("");
-    let root = if whole_file { home.try_clone() } else { home.open_dir_nofollow(path) };
-    let Ok(root) = root else {
-        return Comparison { changed: content.files.keys().cloned().collect(), seal: None };
-    };
-    // `stat` by one name in an open directory is a single system call.
-    let mut open: Option<(RelPath, io::Result<Dir>)> = None;
-    let mut stat = |file: &RelPath| {
-        let parent = file.parent();
-        let (_, dir) = match open.take() {
-            Some(same) if same.0 == parent => open.insert(same),
-            _ => open.insert((parent.clone(), root.open_dir(&parent))),
-        };
-        dir.as_ref().ok()?.symlink_metadata(file.name()).ok().filter(Metadata::is_file)
-    };
-    let at = |file: &'_ RelPath| if whole_file { path.clone() } else { file.clone() };
-    let found: Vec<Option<Metadata>> = content.files.keys().map(|file| stat(&at(file))).collect();
-    let sealed = seal(content.digest, found.iter().flatten().map(stamp));
-    if cache.0.get(path) == Some(&sealed) {
-        return Comparison { changed: BTreeSet::new(), seal: Some(sealed) };
+    let mut walk = Walk::new(content, kind);
+    match home.symlink_metadata(path) {
+        Ok(found) if found.is_dir() && !content.files.contains_key("") => {
+            walk.directory(home.open_dir_nofollow(path), &RelPath::ROOT);
+        }
+        Ok(found) => walk.file(RelPath::ROOT, found),
+        Err(_) => return Comparison::default(),
     }
-    let same =
-        |file: &RelPath, (digest, size, executable): (Digest, u64, bool), found: &Metadata| {
-            let hash = || -> io::Result<Digest> {
-                let file = open_file(&root, &at(file))?.take(limits::FILE_BYTES + 1);
-                Ok(blake3::Hasher::new().update_reader(file)?.finalize().into())
-            };
-            found.len() == size
-                && (found.mode() & 0o100 != 0) == executable
-                && hash().ok() == Some(digest)
-        };
-    let files = content.files.iter().zip(&found);
-    let differ = files.filter(|((file, wanted), found)| {
-        !found.as_ref().is_some_and(|found| same(file, **wanted, found))
-    });
-    let changed: BTreeSet<RelPath> = differ.map(|((file, _), _)| file.clone()).collect();
+    let Walk { ours, directories, mut holds_work, has_changing_addition, .. } = walk;
+
+    let stamps = ours.iter().map(|(key, file)| (key.clone(), stamp(&file.metadata))).collect();
+    let current_seal = seal(content.digest, &stamps);
+    let is_sealed = sealed == Some(current_seal);
     // A file that was saved this second may be saved again without its times moving.
     let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs().cast_signed());
-    let settled = found.iter().flatten().all(|file| file.mtime() < now);
-    Comparison { seal: (changed.is_empty() && settled).then_some(sealed), changed }
+    let has_settled = ours.values().all(|file| file.metadata.mtime() < now);
+    let mut unchanged = Vec::new();
+    for file in ours.into_values() {
+        if is_sealed || file.is_as_written(home, path) {
+            unchanged.push(file.path);
+        } else {
+            holds_work = true;
+        }
+    }
+    let is_complete = unchanged.len() == content.files.len();
+    Comparison {
+        is_intact: is_complete && !has_changing_addition,
+        holds_work,
+        unchanged,
+        directories,
+        seal: (is_complete && has_settled).then_some(current_seal),
+    }
 }
 
-/// Whether anything but `ours` and empty directories is at or below `path`. When in doubt, yes.
-pub(super) fn holds_more_than(home: &Dir, path: &RelPath, ours: &BTreeSet<RelPath>) -> bool {
-    fn walk(dir: &Dir, here: &RelPath, ours: &BTreeSet<RelPath>) -> Option<()> {
-        dir.entries().ok()?.try_for_each(|entry| {
-            let entry = entry.ok()?;
-            let path = here.child(entry.file_name().to_str()?).ok()?;
-            match entry.file_type().ok()? {
-                kind if kind.is_dir() => {
-                    walk(&dir.open_dir_nofollow(entry.file_name()).ok()?, &path, ours)
-                }
-                kind => (kind.is_file() && ours.contains(&path)).then_some(()),
-            }
-        })
+/// A regular file at a path where we wrote one.
+struct OurFile {
+    path: RelPath,
+    metadata: Metadata,
+    written: FileState,
+}
+
+impl OurFile {
+    fn is_as_written(&self, home: &Dir, tree: &RelPath) -> bool {
+        let FileState(digest, size, executable) = self.written;
+        let hash = || {
+            let mut writer = DigestWriter::new(io::sink());
+            let mut file = open_file(home, tree.join(&self.path))?.take(limits::FILE_BYTES + 1);
+            io::copy(&mut file, &mut writer).map(|_| writer.digest())
+        };
+        self.metadata.len() == size
+            && (self.metadata.mode() & 0o100 != 0) == executable
+            && hash().ok() == Some(digest)
     }
-    !ours.contains("")
-        && home
-            .open_dir_nofollow(path)
-            .ok()
-            .and_then(|dir| walk(&dir, &RelPath::ROOT, ours))
-            .is_none()
+}
+
+/// Lists our files in a tree. It doesn't enter a directory that was added, which may be huge.
+struct Walk<'a> {
+    content: &'a Content,
+    kind: TreeKind,
+    /// `None` if the ledger knows some files only by the digests of their paths.
+    our_directories: Option<BTreeSet<&'a str>>,
+    /// By their keys in the ledger.
+    ours: BTreeMap<RelPath, OurFile>,
+    directories: Vec<RelPath>,
+    holds_work: bool,
+    has_changing_addition: bool,
+}
+
+impl<'a> Walk<'a> {
+    fn new(content: &'a Content, kind: TreeKind) -> Self {
+        let parents = |path: &'a RelPath| {
+            let path = path.as_str();
+            path.match_indices('/').map(move |(end, _)| &path[..end])
+        };
+        Self {
+            content,
+            kind,
+            our_directories: (!content.has_long_paths())
+                .then(|| content.files.keys().flat_map(parents).collect()),
+            ours: BTreeMap::new(),
+            directories: Vec::new(),
+            holds_work: false,
+            has_changing_addition: false,
+        }
+    }
+
+    fn directory(&mut self, dir: io::Result<Dir>, here: &RelPath) {
+        let Ok(entries) = dir.as_ref().map_err(drop).and_then(|dir| dir.entries().map_err(drop))
+        else {
+            // What can't be looked at may be anything.
+            return self.added(here);
+        };
+        let is_ours = here.is_root()
+            || self.our_directories.as_ref().is_none_or(|ours| ours.contains(here.as_str()));
+        for entry in entries {
+            let found = entry.ok().filter(|_| is_ours).and_then(|entry| {
+                let path = here.child(entry.file_name().to_str()?).ok()?;
+                Some((path, entry.metadata().ok()?))
+            });
+            match (found, &dir) {
+                (Some((path, metadata)), Ok(dir)) if metadata.is_dir() => {
+                    self.directories.push(path.clone());
+                    self.directory(dir.open_dir_nofollow(path.name()), &path);
+                }
+                (Some((path, metadata)), _) => self.file(path, metadata),
+                (None, _) if is_ours => self.added(here),
+                (None, _) => return self.added(here),
+            }
+        }
+    }
+
+    fn file(&mut self, path: RelPath, metadata: Metadata) {
+        let key = file_key(&path);
+        match self.content.files.get(&key) {
+            Some(&written) if metadata.is_file() => {
+                self.ours.insert(key, OurFile { path, metadata, written });
+            }
+            _ => self.added(&path),
+        }
+    }
+
+    /// Records something at or in this path that we didn't write.
+    fn added(&mut self, path: &RelPath) {
+        self.holds_work = true;
+        self.has_changing_addition |= self.kind.is_changed_by(path);
+    }
 }

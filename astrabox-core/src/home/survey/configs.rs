@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cap_std::fs::Metadata;
 use serde_json::Value;
 
-use super::View;
-use super::ledger::FileRecord;
 use crate::edit::{Config, Edit, EditError, Selector};
+use crate::home::errors::{too_large, unreadable};
+use crate::home::ledger::FileRecord;
+use crate::home::view::{FileSnapshot, View};
 use crate::plan::Rival;
-use crate::program::{ConfigFile, Place};
-use crate::{Code, Diagnostic, Location, Plan, Pointer, RelPath};
+use crate::program::{ConfigFile, Place, ProgramLock};
+use crate::{Code, Diagnostic, Format, Location, Plan, Pointer, RelPath};
 
 pub(super) struct Configs<'a> {
     view: View<'a>,
@@ -21,17 +21,21 @@ pub(super) struct Configs<'a> {
 
 struct Open {
     file: ConfigFile,
-    original: Option<(Vec<u8>, Metadata)>,
+    original: Option<FileSnapshot>,
     config: Config,
     edits: Vec<Edit>,
     ignored: Option<Option<Diagnostic>>,
 }
 
 /// A file to replace, create or delete.
-pub(super) struct Rewrite {
+pub(in crate::home) struct Rewrite {
     pub path: RelPath,
-    pub original: Option<(Vec<u8>, Metadata)>,
-    pub text: Option<String>,
+    pub original: Option<FileSnapshot>,
+    pub text: String,
+    /// Whether we made the file and nothing is left in it. If it can't be deleted, it gets `text`.
+    pub is_deleted: bool,
+    /// What the program holds while it saves this file.
+    pub lock: Option<ProgramLock>,
 }
 
 impl<'a> Configs<'a> {
@@ -65,7 +69,7 @@ impl<'a> Configs<'a> {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(vacant) => {
                 let original = self.view.read(path)?;
-                let bytes = original.as_ref().map_or(file.seed.as_bytes(), |(bytes, _)| bytes);
+                let bytes = original.as_ref().map_or(file.seed.as_bytes(), |found| &found.bytes);
                 let config = Config::parse_focused(file.format, bytes, self.focus.clone());
                 let config = config.map_err(|error| unparsable(path, error))?;
                 vacant.insert(Open {
@@ -126,28 +130,44 @@ impl<'a> Configs<'a> {
         records: &mut BTreeMap<RelPath, FileRecord>,
     ) -> Vec<Result<Rewrite, Diagnostic>> {
         let edited = self.open.into_iter().filter(|(_, open)| !open.edits.is_empty());
-        let rewrite = |(path, Open { file, original, config, edits, .. }): (RelPath, Open)| {
-            let mut record = match original {
-                Some(_) => records.remove(&path).unwrap_or_default(),
-                None => FileRecord { created: true, scaffolds: Vec::new() },
-            };
-            let text = config
-                .apply(&edits, &mut record.scaffolds)
-                .map_err(|error| unparsable(&path, error))?;
-            let spent = record.created && text.trim() == file.seed.trim();
-            if !spent && record != FileRecord::default() {
-                records.insert(path.clone(), record);
-            }
-            Ok(Rewrite { path, original, text: (!spent).then_some(text) })
+        edited.map(|(path, open)| open.into_rewrite(path, self.view, records)).collect()
+    }
+}
+
+impl Open {
+    fn into_rewrite(
+        self,
+        path: RelPath,
+        view: View<'_>,
+        records: &mut BTreeMap<RelPath, FileRecord>,
+    ) -> Result<Rewrite, Diagnostic> {
+        let Self { file, original, config, edits, .. } = self;
+        let mut record = match original {
+            Some(_) => records.remove(&path).unwrap_or_default(),
+            None => FileRecord { created: true, scaffolds: Vec::new() },
         };
-        edited.map(rewrite).collect()
+        let text = config.apply(&edits, &mut record.scaffolds);
+        let mut text = text.map_err(|error| unparsable(&path, error))?;
+        let is_deleted = record.created && text.trim() == file.seed.trim();
+        if !is_deleted && record != FileRecord::default() {
+            records.insert(path.clone(), record);
+        }
+        if is_deleted && file.format == Format::Json && text.trim().is_empty() {
+            text = "{}\n".to_owned();
+        }
+        // The program locks the path that it opens, which may be a link to this one.
+        let opened = file
+            .candidates()
+            .find(|candidate| view.resolve(candidate).is_ok_and(|real| real == path));
+        let lock = opened.and_then(|opened| file.lock_for(opened));
+        Ok(Rewrite { path, original, text, is_deleted, lock })
     }
 }
 
 fn unparsable(path: &RelPath, error: EditError) -> Diagnostic {
     let location = Location { file: Some(format!("~/{path}")), ..error.location.clone() };
     if error.too_large {
-        return super::too_large(path, &error.to_string()).with_location(location);
+        return too_large(path, &error.to_string()).with_location(location);
     }
-    super::unreadable(path, &error.to_string()).with_location(location)
+    unreadable(path, &error.to_string()).with_location(location)
 }

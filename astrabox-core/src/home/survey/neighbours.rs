@@ -5,7 +5,7 @@ use std::io::Read;
 
 use cap_std::fs::Dir;
 
-use super::open_file;
+use crate::home::view::open_file;
 use crate::{Frontmatter, RelPath};
 
 /// Directories to look into. An agent may have left any number of them.
@@ -20,7 +20,7 @@ pub(super) fn skills(
     for _ in 0..DIRECTORIES {
         let Some(directory) = left.pop_front() else { break };
         let mut head = Vec::new();
-        match open_file(home, &directory.join(&RelPath::trusted("SKILL.md")))
+        match open_file(home, directory.join(&RelPath::trusted("SKILL.md")))
             .and_then(|file| file.take(16 << 10).read_to_end(&mut head))
         {
             Ok(_) => {

@@ -1,0 +1,195 @@
+//! The record of what we wrote to a home. The agent can write to it, so nothing in it is trusted
+//! outside a program's declared places.
+
+mod long_paths;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::BufReader;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::errors::{too_large, unreadable};
+use super::view::View;
+use crate::edit::{Scaffold, Selector};
+use crate::{Code, Diagnostic, Digest, File, FileTree, Pointer, RelPath, limits};
+pub(super) use long_paths::file_key;
+
+/// The newest format. It differs from the first only for [`long_paths`], and is written only for them.
+const VERSION: u32 = 2;
+/// Bytes in a ledger of format 1 with the most and the longest paths, while an update is under way.
+const FILE_BYTES: u64 = 1 << 30;
+
+/// A path in our own directory of the home.
+pub(super) fn own(name: &str) -> RelPath {
+    RelPath::trusted(".astrabox").join(&RelPath::trusted(name))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    #[serde(with = "pairs")]
+    pub entries: BTreeMap<Slot, Record>,
+    pub files: BTreeMap<RelPath, FileRecord>,
+    /// Directories that we made, and remove once they are empty.
+    pub directories: BTreeSet<RelPath>,
+}
+
+/// Where an entry is, with every link resolved, so that two programs that reach it by different
+/// paths share it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Slot {
+    pub path: RelPath,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub programs: BTreeSet<String>,
+    /// What we last wrote there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Content>,
+    /// What we were about to write. If the home holds it, the write happened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intended: Option<Content>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Content {
+    pub digest: Digest,
+    /// For a tree: its files, each by its [`file_key`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: Arc<BTreeMap<RelPath, FileState>>,
+}
+
+/// A file's digest and size, and whether it is executable.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct FileState(pub Digest, pub u64, pub bool);
+
+/// What we did to a configuration file besides its entries.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct FileRecord {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub created: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scaffolds: Vec<Scaffold>,
+}
+
+impl Ledger {
+    pub(super) fn path() -> RelPath {
+        own("ledger.json")
+    }
+
+    pub(super) fn load(view: View<'_>) -> Result<Self, Diagnostic> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        // A power cut can leave a first ledger empty.
+        let bytes = Self::read(view)?;
+        if bytes.is_empty() {
+            return Ok(Self::default());
+        }
+        let refusal = |why: &str, help: &str| {
+            let message = format!("~/{} {why}", Self::path());
+            Diagnostic::error(Code::HomeFileUnreadable, &Pointer::ROOT, message, help)
+        };
+        let damaged = |_| {
+            let help = "delete it; what it recorded then counts as the user's own, and stays";
+            refusal("is damaged", help)
+        };
+        let Header { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if version > VERSION {
+            return Err(refusal("is from a newer AstraBox", "upgrade AstraBox"));
+        }
+        serde_json::from_slice(&bytes).map_err(damaged)
+    }
+
+    fn read(view: View<'_>) -> Result<Vec<u8>, Diagnostic> {
+        if view.metadata(&own(""))?.is_some_and(|found| !found.is_dir()) {
+            return Err(unreadable(&own(""), "it is not a directory"));
+        }
+        let Some((file, metadata)) = view.open(&Self::path())? else { return Ok(Vec::new()) };
+        if metadata.len() > FILE_BYTES {
+            return Err(Self::past_limit());
+        }
+        let shortened = long_paths::read_shortened(BufReader::with_capacity(1 << 16, file));
+        shortened
+            .map_err(|error| unreadable(&Self::path(), &error.to_string()))?
+            .ok_or_else(Self::past_limit)
+    }
+
+    /// Fails rather than give a ledger that the next run couldn't read.
+    pub(super) fn to_bytes(&self) -> Result<Vec<u8>, Diagnostic> {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u32,
+            #[serde(flatten)]
+            ledger: &'a Ledger,
+        }
+        let records = self.entries.values();
+        let contents: Vec<&Content> =
+            records.flat_map(|record| record.written.iter().chain(&record.intended)).collect();
+        let version =
+            if contents.iter().any(|content| content.has_long_paths()) { VERSION } else { 1 };
+        let files: usize = contents.iter().map(|content| content.files.len()).sum();
+        match serde_json::to_vec(&Versioned { version, ledger: self }) {
+            Ok(bytes)
+                if bytes.len() as u64 <= limits::CONFIG_BYTES && files <= long_paths::FILES =>
+            {
+                Ok(bytes)
+            }
+            _ => Err(Self::past_limit()),
+        }
+    }
+
+    fn past_limit() -> Diagnostic {
+        let (size, files) = (limits::CONFIG_BYTES >> 20, long_paths::FILES);
+        too_large(
+            &Self::path(),
+            &format!("it is larger than {size} MiB, or lists more than {files} files"),
+        )
+    }
+}
+
+impl std::fmt::Display for Slot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.selector.iter().try_for_each(|selector| write!(f, "`{selector}` in "))?;
+        write!(f, "~/{}", self.path)
+    }
+}
+
+impl Content {
+    pub(super) fn of_value(value: &serde_json::Value) -> Self {
+        Self { digest: Digest::of_value(value), files: Arc::default() }
+    }
+
+    pub(super) fn of_tree(tree: &FileTree) -> Self {
+        let state = |file: &File| FileState(file.digest(), file.size(), file.executable);
+        let files = tree.iter().map(|(path, file)| (file_key(path), state(file)));
+        Self { digest: tree.digest(), files: Arc::new(files.collect()) }
+    }
+
+    /// Whether some of its files are known only by the digests of their paths.
+    pub(super) fn has_long_paths(&self) -> bool {
+        self.files.keys().any(|key| key.as_str().starts_with(long_paths::DIGEST_PREFIX))
+    }
+}
+
+/// A map whose keys aren't text, as a list of pairs.
+mod pairs {
+    use super::{BTreeMap, Deserialize, Record, Slot};
+
+    pub(super) fn serialize<S: serde::Serializer>(
+        map: &BTreeMap<Slot, Record>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_seq(map)
+    }
+
+    pub(super) fn deserialize<'de, D: serde::Deserializer<'de>>(
+        from: D,
+    ) -> Result<BTreeMap<Slot, Record>, D::Error> {
+        Vec::<(Slot, Record)>::deserialize(from).map(BTreeMap::from_iter)
+    }
+}

@@ -1,0 +1,142 @@
+//! Taking a slot for the plan, giving one up, and the change that either needs.
+
+use serde_json::json;
+
+use super::found::Found;
+use super::{Claim, OldTree, Surveyor, Swap};
+use crate::edit::Edit;
+use crate::home::ledger::{Record, Slot};
+use crate::plan::{Entry, Item, Subject};
+use crate::program::Place;
+use crate::{Action, Change, Code, Diagnostic, Pointer, RelPath};
+
+impl<'a> Surveyor<'a> {
+    pub(super) fn claim(&mut self, item: &Item, Claim { entry, slot, content, found }: Claim<'a>) {
+        if found.is_the_users() {
+            // The user's own entry is the very same. It serves, and stays theirs.
+            self.survey.ledger.entries.remove(&slot);
+            return;
+        }
+        let mut programs = match (&found.written, self.before.entries.get(&slot)) {
+            (Some(_), Some(record)) => record.programs.clone(),
+            _ => Default::default(),
+        };
+        programs.insert(self.plan.program.to_owned());
+        let is_same =
+            found.written.as_ref().is_some_and(|written| written.digest == content.digest);
+
+        if is_same && found.state.is_intact {
+            self.survey.stats.0.extend(found.state.seal.map(|seal| (slot.path.clone(), seal)));
+        } else {
+            if !is_same
+                && let Some(other) = programs.iter().find(|program| *program != self.plan.program)
+            {
+                let message = format!(
+                    "the {} in ~/{} is shared with {other}, which now gets this version too",
+                    item.subject, slot.path
+                );
+                self.warn(item, message, "rename it, or give each program a home of its own");
+            }
+            let intended = Some(content.clone());
+            let record =
+                Record { programs: programs.clone(), written: found.written.clone(), intended };
+            self.intent.entries.insert(slot.clone(), record);
+            let action = match (is_same, found.is_present) {
+                (true, _) => Action::Restore,
+                (false, true) => Action::Update,
+                (false, false) => Action::Create,
+            };
+            self.change(action, &slot, Some(entry), found);
+        }
+        self.survey
+            .ledger
+            .entries
+            .insert(slot, Record { programs, written: Some(content), intended: None });
+    }
+
+    /// Gives up a slot that the plan no longer wants.
+    pub(super) fn release(&mut self, slot: Slot) -> Result<(), Diagnostic> {
+        let Some(place) = self.place_of(&slot) else {
+            let message = "the ledger lists entries outside the program's directories, which are left as they are";
+            let help = "if the program's directory has moved, prepare an empty Agent with the old one to remove them";
+            self.warn_once(Diagnostic::warning(
+                Code::HomeEntryConflict,
+                &Pointer::ROOT,
+                message,
+                help,
+            ));
+            return Ok(());
+        };
+        if let Some(record) = self.survey.ledger.entries.get_mut(&slot) {
+            record.programs.remove(self.plan.program);
+            if !record.programs.is_empty() {
+                return Ok(());
+            }
+        }
+        self.survey.ledger.entries.remove(&slot);
+        self.survey.stats.0.remove(&slot.path);
+        let found = match place {
+            Place::Keys(file, _) => self.look_at_value(&slot, file, None)?,
+            Place::Inside(_) => self.look_at_tree(&slot, &Subject::Setting, None)?,
+        };
+        if found.is_present && found.written.is_some() {
+            // If the run is killed, the next one must know the tree that was moved aside.
+            if let Some(record) = self.intent.entries.get_mut(&slot) {
+                record.written.clone_from(&found.written);
+            }
+            self.change(Action::Remove, &slot, None, found);
+        }
+        Ok(())
+    }
+
+    /// The declared place that a slot lies in. The ledger is believed about no other.
+    fn place_of(&self, slot: &Slot) -> Option<&'a Place> {
+        let holds_slot = |(path, place): &&(RelPath, &Place)| match (place, &slot.selector) {
+            (Place::Keys(_, keys), Some(selector)) => {
+                *path == slot.path && selector.path.starts_with(keys)
+            }
+            (Place::Inside(_), None) => !slot.path.is_root() && *path == slot.path.parent(),
+            _ => false,
+        };
+        self.places.iter().find(holds_slot).map(|(_, place)| *place)
+    }
+
+    /// Schedules a change, and the saving of anyone's work that it would overwrite.
+    fn change(&mut self, action: Action, slot: &Slot, entry: Option<&'a Entry>, found: Found) {
+        let mut change =
+            Change { action, path: slot.path.clone(), key: None, value: None, saved: None };
+        let Found { is_present, value, written, state } = found;
+        let saved_as = match &slot.selector {
+            Some(selector) => {
+                change.key = Some(selector.to_string());
+                if let Some(Entry::Value(.., new)) = entry {
+                    change.value = Some(crate::files::sorted(new));
+                }
+                self.configs.edit(
+                    &slot.path,
+                    Edit { selector: selector.clone(), value: change.value.clone() },
+                );
+                let edits_file = RelPath::trusted(format!("{}.edits.json", slot.path));
+                if state.holds_work {
+                    let edit = json!({ "path": selector.path, "value": value });
+                    self.survey.edited_values.entry(edits_file.clone()).or_default().push(edit);
+                }
+                edits_file
+            }
+            None => {
+                let new = if let Some(Entry::Tree(_, tree)) = entry { Some(tree) } else { None };
+                let old = if is_present {
+                    written.map(|content| OldTree { content, seal: state.seal })
+                } else {
+                    None
+                };
+                self.survey.swaps.push(Swap { path: slot.path.clone(), new, old });
+                slot.path.clone()
+            }
+        };
+        if state.holds_work {
+            change.saved = Some(self.survey.saved_directory.join(&saved_as));
+        }
+        self.survey.report.changes.push(change);
+    }
+}

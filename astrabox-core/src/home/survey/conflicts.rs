@@ -1,0 +1,102 @@
+//! The user's own entries that have the name of an extension of ours. They stay, and ours is left out.
+
+use super::{Claim, Surveyor, neighbours};
+use crate::home::ledger::Slot;
+use crate::plan::{Entry, Item, Rival, Subject};
+use crate::{Code, Diagnostic, RelPath};
+
+impl Surveyor<'_> {
+    /// Whether an extension must be left out. If so, the report says why.
+    pub(super) fn is_in_conflict(&mut self, item: &Item, claims: &[Claim<'_>]) -> bool {
+        let Some(place) = self.conflicting_entry(item, claims) else { return false };
+        if item.subject != Subject::Setting {
+            let message = format!(
+                "the {} is left out: the user has their own {place}, which stays",
+                item.subject
+            );
+            self.warn(item, message, "rename one of the two, or remove the user's");
+        }
+        true
+    }
+
+    /// Where the user has an entry that is in this extension's way.
+    fn conflicting_entry(&mut self, item: &Item, claims: &[Claim<'_>]) -> Option<String> {
+        let differs =
+            |claim: &&Claim<'_>| claim.found.is_the_users() && !claim.found.state.is_intact;
+        if let Some(claim) = claims.iter().find(differs) {
+            return Some(claim.slot.to_string());
+        }
+        let is_new = claims.iter().all(|claim| !claim.found.is_present);
+        if is_new && let Some(path) = self.namesake(&item.subject) {
+            return Some(format!("~/{path}"));
+        }
+        for rival in &item.rivals {
+            let Some(slot) = self.occupied_slot(rival, claims) else { continue };
+            if !self.before.entries.contains_key(&slot) {
+                return Some(slot.to_string());
+            }
+            self.warn_of_other_version(item, &slot);
+        }
+        None
+    }
+
+    /// The slot of another place that the program reads, if something other than this extension's
+    /// own entries is there.
+    fn occupied_slot(&mut self, rival: &Rival, claims: &[Claim<'_>]) -> Option<Slot> {
+        let slot = match rival {
+            Rival::Path(path) => {
+                let path = self.resolve_parent(path).ok()?;
+                self.view.metadata(&path).ok()??;
+                // A link to our own copy is no conflict.
+                Slot { path: self.view.resolve(&path).unwrap_or(path), selector: None }
+            }
+            Rival::Value(file, pattern, equal) => {
+                let path = self.resolve(&file.path).ok()?;
+                let mut values = self.configs.matches(&path, file, pattern);
+                values.retain(|value| equal.as_ref().is_none_or(|equal| equal == value));
+                let one_is_ours = equal.is_some()
+                    && claims.iter().any(|claim| claim.found.is_present && claim.slot.path == path);
+                if values.len() <= usize::from(one_is_ours) {
+                    return None;
+                }
+                Slot { path, selector: Some(pattern.clone()) }
+            }
+        };
+        claims.iter().all(|claim| claim.slot != slot).then_some(slot)
+    }
+
+    /// Warns if another program of this home has a different tree of this name where ours looks too.
+    fn warn_of_other_version(&mut self, item: &Item, slot: &Slot) {
+        let record = &self.before.entries[slot];
+        let differs = |entry: &Entry| match (entry, &record.written) {
+            (Entry::Tree(_, tree), Some(other)) => tree.digest() != other.digest,
+            _ => false,
+        };
+        if !record.programs.contains(self.plan.program) && item.entries.iter().any(differs) {
+            let message = format!(
+                "another program's version of the {} is in {slot}, and may be used instead",
+                item.subject
+            );
+            self.warn(item, message, "rename it, or give each program a home of its own");
+        }
+    }
+
+    /// Where the user has a Skill that the program would know by this one's name.
+    fn namesake(&mut self, subject: &Subject) -> Option<RelPath> {
+        let (Subject::Skill(name), Some(home)) = (subject, self.view.home) else { return None };
+        let Self { view, before, plan, namesakes, .. } = self;
+        let is_ours = |path: &RelPath| {
+            before.entries.contains_key(&Slot { path: path.clone(), selector: None })
+        };
+        let roots = plan.named_by_frontmatter.iter().filter_map(|root| view.resolve(root).ok());
+        namesakes
+            .get_or_insert_with(|| neighbours::skills(&home.dir, roots, &is_ours))
+            .get(name)
+            .cloned()
+    }
+
+    pub(super) fn warn(&mut self, item: &Item, message: String, help: &str) {
+        let warning = Diagnostic::warning(Code::HomeEntryConflict, &item.origin, message, help);
+        self.survey.report.diagnostics.push(warning);
+    }
+}

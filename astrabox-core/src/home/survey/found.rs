@@ -1,0 +1,106 @@
+//! What stands in a slot of the home, and whether it is ours.
+
+use serde_json::Value;
+
+use super::Surveyor;
+use crate::home::ledger::{Content, Slot};
+use crate::home::trees::{self, TreeKind};
+use crate::plan::Subject;
+use crate::program::ConfigFile;
+use crate::{Diagnostic, Digest};
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub is_present: bool,
+    /// For an entry of a configuration file, its value.
+    pub value: Option<Value>,
+    /// What we wrote there, if the slot is ours.
+    pub written: Option<Content>,
+    /// How it compares with that, or else with what is wanted.
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct State {
+    pub is_intact: bool,
+    /// Whether replacing it would cost someone's work.
+    pub holds_work: bool,
+    /// Whether all that was written is there, whatever was added.
+    pub is_complete: bool,
+    /// For a tree, its value for the stat cache.
+    pub seal: Option<Digest>,
+}
+
+impl Found {
+    /// Whether the user has an entry of their own there.
+    pub(super) fn is_the_users(&self) -> bool {
+        self.is_present && self.written.is_none()
+    }
+}
+
+impl Surveyor<'_> {
+    pub(super) fn look_at_value(
+        &mut self,
+        slot: &Slot,
+        file: &ConfigFile,
+        wanted: Option<&Content>,
+    ) -> Result<Found, Diagnostic> {
+        let value = match &slot.selector {
+            Some(selector) => self.configs.get(&slot.path, file, selector)?,
+            None => None,
+        };
+        let digest = value.as_ref().map(Digest::of_value);
+        let found = self.look(slot, wanted, |content| {
+            let is_intact = digest == Some(content.digest);
+            State {
+                is_intact,
+                is_complete: is_intact,
+                holds_work: digest.is_some() && !is_intact,
+                seal: None,
+            }
+        });
+        Ok(Found { is_present: value.is_some(), value, ..found })
+    }
+
+    pub(super) fn look_at_tree(
+        &self,
+        slot: &Slot,
+        subject: &Subject,
+        wanted: Option<&Content>,
+    ) -> Result<Found, Diagnostic> {
+        let is_present = self.view.metadata(&slot.path)?.is_some();
+        let kind =
+            if matches!(subject, Subject::Plugin(_)) { TreeKind::Plugin } else { TreeKind::Skill };
+        let sealed = self.stats.0.get(&slot.path).copied();
+        let found = self.look(slot, wanted, |content| {
+            let Some(home) = self.view.home.filter(|_| is_present) else { return State::default() };
+            let comparison = trees::compare(&home.dir, &slot.path, content, kind, sealed);
+            State {
+                is_intact: comparison.is_intact,
+                is_complete: comparison.unchanged.len() == content.files.len(),
+                holds_work: comparison.holds_work,
+                seal: comparison.seal,
+            }
+        });
+        Ok(Found { is_present, ..found })
+    }
+
+    fn look(
+        &self,
+        slot: &Slot,
+        wanted: Option<&Content>,
+        compare: impl Fn(&Content) -> State,
+    ) -> Found {
+        let record = self.before.entries.get(slot);
+        // A run that was killed has made its write if the home holds what it intended.
+        if let Some(intended) = record.and_then(|record| record.intended.as_ref()) {
+            let state = compare(intended);
+            if state.is_complete {
+                return Found { written: Some(intended.clone()), state, ..Found::default() };
+            }
+        }
+        let written = record.and_then(|record| record.written.clone());
+        let state = written.as_ref().or(wanted).map(compare).unwrap_or_default();
+        Found { written, state, ..Found::default() }
+    }
+}

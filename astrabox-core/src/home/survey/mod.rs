@@ -1,0 +1,293 @@
+//! Compares a plan with a home and its ledger, and decides every change. Writes nothing.
+
+mod changes;
+mod configs;
+mod conflicts;
+mod found;
+mod neighbours;
+mod obstacles;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::ledger::{Content, Ledger, Slot};
+use super::saved;
+use super::trees::StatCache;
+use super::view::View;
+use crate::plan::{Entry, Item, Subject};
+use crate::program::{Obstacle, Place, ProgramLock};
+use crate::{
+    AgentState, Diagnostic, Diagnostics, Digest, FileTree, Plan, RelPath, Report, ServerState,
+};
+use configs::Configs;
+pub(super) use configs::Rewrite;
+use found::Found;
+
+/// Everything that a commit has to do.
+#[derive(Default)]
+pub(super) struct Survey<'a> {
+    pub report: Report,
+    pub swaps: Vec<Swap<'a>>,
+    pub rewrites: Vec<Rewrite>,
+    /// Where this run keeps people's edits.
+    pub saved_directory: RelPath,
+    /// Edited values that are about to be replaced, by the file in that directory that will keep them.
+    pub edited_values: BTreeMap<RelPath, Vec<Value>>,
+    /// The ledger that is true at every moment of the commit; `None` if nothing changes.
+    pub intent: Option<Ledger>,
+    /// The ledger that is true after it.
+    pub ledger: Ledger,
+    pub stats: StatCache,
+    pub stats_changed: bool,
+    /// Whether the home holds bytes that a power cut must not cost.
+    pub durable: bool,
+}
+
+/// A tree to create, replace or remove.
+pub(super) struct Swap<'a> {
+    pub path: RelPath,
+    pub new: Option<&'a FileTree>,
+    /// `None` if there is nothing at the path.
+    pub old: Option<OldTree>,
+}
+
+/// What we wrote to a tree that is about to go.
+pub(super) struct OldTree {
+    pub content: Content,
+    /// Its value for the stat cache, if it was unchanged.
+    pub seal: Option<Digest>,
+}
+
+/// An entry of the plan, with its place in this home and what stands there.
+struct Claim<'a> {
+    entry: &'a Entry,
+    slot: Slot,
+    content: Content,
+    found: Found,
+}
+
+/// What becomes of one extension.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Loads,
+    /// It is written, and the user's files keep the program from loading it.
+    Ignored,
+    LeftOut,
+}
+
+struct Surveyor<'a> {
+    plan: &'a Plan,
+    view: View<'a>,
+    configs: Configs<'a>,
+    /// The plan's places, each with the path that it resolves to.
+    places: Vec<(RelPath, &'a Place)>,
+    /// Paths with their links followed.
+    resolved: BTreeMap<RelPath, RelPath>,
+    /// The ledger and the stat cache as they were found.
+    before: Ledger,
+    stats: StatCache,
+    intent: Ledger,
+    /// The slots that the plan's extensions have taken.
+    claimed: BTreeSet<Slot>,
+    /// The user's Skills by name, once a Skill is new to the home.
+    namesakes: Option<BTreeMap<String, RelPath>>,
+    obstacles: BTreeMap<Subject, Obstacle>,
+    survey: Survey<'a>,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn take(plan: &'a Plan, view: View<'a>) -> Result<Self, Diagnostics> {
+        let mut surveyor = Surveyor::new(plan, view)?;
+        let mut problems = Diagnostics::new();
+        let mut fates = Vec::new();
+        for item in &plan.items {
+            let fate = problems.keep(surveyor.place(item));
+            fates.extend(fate.map(|fate| (&item.subject, fate)));
+        }
+        for slot in surveyor.unwanted_slots() {
+            problems.keep(surveyor.release(slot));
+        }
+        record_states(&fates, plan, &mut surveyor.survey.report);
+        surveyor.finish(problems)
+    }
+
+    /// The program's own locks on the files that will be rewritten.
+    pub(super) fn program_locks(&self) -> BTreeSet<ProgramLock> {
+        self.rewrites.iter().filter_map(|rewrite| rewrite.lock.clone()).collect()
+    }
+}
+
+fn record_states(fates: &[(&Subject, Fate)], plan: &Plan, report: &mut Report) {
+    for (subject, fate) in fates {
+        let Subject::Server(name) = subject else { continue };
+        let state = match fate {
+            Fate::LeftOut => ServerState::Conflict,
+            Fate::Ignored => ServerState::Ignored,
+            Fate::Loads if plan.export_only => ServerState::ExportOnly,
+            Fate::Loads => ServerState::Configured,
+        };
+        report.servers.insert(name.clone(), state);
+    }
+    let mut extensions = fates.iter().filter(|(subject, _)| **subject != Subject::Setting);
+    report.state = if extensions.clone().all(|(_, fate)| *fate == Fate::Loads) {
+        AgentState::Configured
+    } else if extensions.any(|(_, fate)| *fate == Fate::Loads) {
+        AgentState::PartlyConfigured
+    } else {
+        AgentState::NotConfigured
+    };
+}
+
+impl<'a> Surveyor<'a> {
+    fn new(plan: &'a Plan, view: View<'a>) -> Result<Self, Diagnostic> {
+        let mut places = Vec::new();
+        for place in &plan.places {
+            places.extend(place.paths().filter_map(|path| Some((view.resolve(path).ok()?, place))));
+        }
+        let mut ledger = Ledger::load(view)?;
+        let stats = StatCache::load(view);
+        let survey = Survey {
+            saved_directory: saved::next_directory(view.home.map(|home| &home.dir)),
+            stats: stats.clone(),
+            durable: ledger != Ledger::default(),
+            ..Survey::default()
+        };
+        let mut surveyor = Self {
+            plan,
+            view,
+            configs: Configs::new(view, plan),
+            places,
+            resolved: BTreeMap::new(),
+            before: Ledger::default(),
+            stats,
+            intent: Ledger::default(),
+            claimed: BTreeSet::new(),
+            namesakes: None,
+            obstacles: BTreeMap::new(),
+            survey,
+        };
+        // The user may have moved a file since, and left a link in its place.
+        for (Slot { path, selector }, record) in std::mem::take(&mut ledger.entries) {
+            let moved = if selector.is_some() {
+                surveyor.resolve(&path)
+            } else {
+                surveyor.resolve_parent(&path)
+            };
+            ledger.entries.insert(Slot { path: moved.unwrap_or(path), selector }, record);
+        }
+        surveyor.obstacles = obstacles::find(plan, view, &ledger);
+        surveyor.before = ledger.clone();
+        surveyor.intent = ledger.clone();
+        surveyor.survey.ledger = ledger;
+        Ok(surveyor)
+    }
+
+    fn resolve(&mut self, path: &RelPath) -> Result<RelPath, Diagnostic> {
+        if !self.resolved.contains_key(path) {
+            self.resolved.insert(path.clone(), self.view.resolve(path)?);
+        }
+        Ok(self.resolved[path].clone())
+    }
+
+    /// A link where a tree should be is the user's entry, so it is not followed.
+    fn resolve_parent(&mut self, path: &RelPath) -> Result<RelPath, Diagnostic> {
+        let name = path.strip(&path.parent()).unwrap_or_default();
+        Ok(self.resolve(&path.parent())?.join(&name))
+    }
+
+    /// Takes all of an extension's slots, or none if the user has something in the way.
+    fn place(&mut self, item: &'a Item) -> Result<Fate, Diagnostic> {
+        let claims = item
+            .entries
+            .iter()
+            .map(|entry| self.locate(item, entry))
+            .collect::<Result<Vec<_>, _>>()?;
+        if self.is_in_conflict(item, &claims) {
+            return Ok(Fate::LeftOut);
+        }
+        let mut fate = self.fate_among_settings(item);
+        if fate == Fate::LeftOut {
+            return Ok(fate);
+        }
+        for claim in claims {
+            if let Some(warning) = self.configs.ignored(&claim.slot.path) {
+                self.warn_once(warning);
+                fate = Fate::Ignored;
+            }
+            self.claimed.insert(claim.slot.clone());
+            self.claim(item, claim);
+        }
+        Ok(fate)
+    }
+
+    fn locate(&mut self, item: &Item, entry: &'a Entry) -> Result<Claim<'a>, Diagnostic> {
+        match entry {
+            Entry::Value(file, selector, value) => {
+                let slot =
+                    Slot { path: self.configs.choose(file)?, selector: Some(selector.clone()) };
+                let content = Content::of_value(value);
+                let found = self.look_at_value(&slot, file, Some(&content))?;
+                Ok(Claim { entry, slot, content, found })
+            }
+            Entry::Tree(path, tree) => {
+                let slot = Slot { path: self.resolve_parent(path)?, selector: None };
+                let content = Content::of_tree(tree);
+                let found = self.look_at_tree(&slot, &item.subject, Some(&content))?;
+                Ok(Claim { entry, slot, content, found })
+            }
+        }
+    }
+
+    /// The slots that this program had, and that its plan no longer takes.
+    fn unwanted_slots(&self) -> Vec<Slot> {
+        let ours = self
+            .before
+            .entries
+            .iter()
+            .filter(|(_, record)| record.programs.contains(self.plan.program));
+        ours.map(|(slot, _)| slot).filter(|slot| !self.claimed.contains(slot)).cloned().collect()
+    }
+
+    fn warn_once(&mut self, warning: Diagnostic) {
+        let warnings = &mut self.survey.report.diagnostics;
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    fn finish(self, mut problems: Diagnostics) -> Result<Survey<'a>, Diagnostics> {
+        let Self { configs, mut survey, mut intent, before, stats, view, .. } = self;
+        for rewrite in configs.finish(&mut survey.ledger.files) {
+            survey.rewrites.extend(problems.keep(rewrite));
+        }
+        if problems.has_errors() {
+            // A file that doesn't parse stops each of its entries, and is one problem.
+            let mut seen = BTreeSet::new();
+            return Err(problems
+                .into_iter()
+                .filter(|problem| seen.insert(problem.message.clone()))
+                .collect());
+        }
+        let parents: BTreeSet<RelPath> =
+            survey.report.changes.iter().flat_map(|change| change.path.ancestors()).collect();
+        for parent in parents {
+            if view.metadata(&parent)?.is_none() {
+                survey.ledger.directories.insert(parent);
+            }
+        }
+        intent.directories.clone_from(&survey.ledger.directories);
+        for (path, record) in &survey.ledger.files {
+            let both = intent.files.entry(path.clone()).or_default();
+            both.created |= record.created;
+            both.scaffolds.retain(|scaffold| !record.scaffolds.contains(scaffold));
+            both.scaffolds.extend(record.scaffolds.iter().cloned());
+        }
+        survey.durable |= survey.rewrites.iter().any(|rewrite| rewrite.original.is_some());
+        survey.stats_changed = survey.stats != stats;
+        if !survey.report.changes.is_empty() || survey.ledger != before {
+            survey.intent = Some(intent);
+        }
+        Ok(survey)
+    }
+}

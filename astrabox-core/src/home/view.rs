@@ -1,0 +1,126 @@
+//! Reading a home without being led out of it, and without waiting on it.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Component, Path};
+
+use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
+use cap_std::fs::{Dir, Metadata, OpenOptions};
+
+use super::Home;
+use super::errors::{too_large, unreadable};
+use crate::{Code, Diagnostic, Plan, Pointer, RelPath, limits};
+
+/// A regular file as it was read.
+pub(super) struct FileSnapshot {
+    pub bytes: Vec<u8>,
+    pub metadata: Metadata,
+}
+
+/// Reads a home, or an empty one.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub home: Option<&'a Home>,
+    sandbox_path: Option<&'a str>,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn of(home: Option<&'a Home>, plan: &'a Plan) -> Self {
+        Self { home, sandbox_path: plan.layout.sandbox_home() }
+    }
+
+    /// What is at a path, without following a link there.
+    pub(super) fn metadata(self, path: &RelPath) -> Result<Option<Metadata>, Diagnostic> {
+        match self.home.map(|home| home.dir.symlink_metadata(path)).transpose() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found.map_err(|error| unreadable(path, &error.to_string())),
+        }
+    }
+
+    /// The path with every link in it followed. Its end need not exist.
+    pub(super) fn resolve(self, path: &RelPath) -> Result<RelPath, Diagnostic> {
+        let Some(home) = self.home else { return Ok(path.clone()) };
+        let escape = || {
+            let message = format!("~/{path} is behind a link that leaves the home, or loops");
+            let help = "replace the link with what it points to; if it is a path of the sandbox, give the home's path there";
+            Diagnostic::error(Code::HomeFileUnreadable, &Pointer::ROOT, message, help)
+        };
+        let mut left: VecDeque<String> = path.names().map(str::to_owned).collect();
+        let (mut here, mut links) = (RelPath::ROOT, 0);
+        while let Some(name) = left.pop_front() {
+            if name == ".." {
+                here = if here.is_root() { return Err(escape()) } else { here.parent() };
+                continue;
+            }
+            let next = here.child(&name).map_err(|_| escape())?;
+            if !self.metadata(&next)?.is_some_and(|found| found.is_symlink()) {
+                here = next;
+                continue;
+            }
+            links += 1;
+            let target = home
+                .dir
+                .read_link_contents(&next)
+                .ok()
+                .filter(|_| links <= 40)
+                .ok_or_else(escape)?;
+            let mut target = target.as_path();
+            if target.is_absolute() {
+                let bases = [self.sandbox_path.map(Path::new), home.path.as_deref()];
+                let inside =
+                    bases.into_iter().flatten().find_map(|base| target.strip_prefix(base).ok());
+                (here, target) = (RelPath::ROOT, inside.ok_or_else(escape)?);
+            }
+            for step in target.components().rev().filter(|step| *step != Component::CurDir) {
+                left.push_front(step.as_os_str().to_str().ok_or_else(escape)?.to_owned());
+            }
+        }
+        Ok(here)
+    }
+
+    /// Opens a regular file, if there is one. A FIFO or a device is refused without waiting on it.
+    pub(super) fn open(
+        self,
+        path: &RelPath,
+    ) -> Result<Option<(cap_std::fs::File, Metadata)>, Diagnostic> {
+        let (Some(home), Some(metadata)) = (self.home, self.metadata(path)?) else {
+            return Ok(None);
+        };
+        if !metadata.is_file() {
+            return Err(unreadable(path, "it is not a regular file"));
+        }
+        match open_file(&home.dir, path) {
+            Ok(file) => Ok(Some((file, metadata))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(unreadable(path, &error.to_string())),
+        }
+    }
+
+    /// Reads a configuration file, if there is one.
+    pub(super) fn read(self, path: &RelPath) -> Result<Option<FileSnapshot>, Diagnostic> {
+        self.read_at_most(path, limits::CONFIG_BYTES)
+    }
+
+    pub(super) fn read_at_most(
+        self,
+        path: &RelPath,
+        limit: u64,
+    ) -> Result<Option<FileSnapshot>, Diagnostic> {
+        let Some((file, metadata)) = self.open(path)? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        if metadata.len() <= limit {
+            bytes.reserve_exact(metadata.len() as usize + 1);
+            let read = file.take(limit + 1).read_to_end(&mut bytes);
+            read.map_err(|error| unreadable(path, &error.to_string()))?;
+        }
+        if metadata.len().max(bytes.len() as u64) > limit {
+            return Err(too_large(path, &format!("it is larger than {} MiB", limit >> 20)));
+        }
+        Ok(Some(FileSnapshot { bytes, metadata }))
+    }
+}
+
+/// Opens a file for reading, unless it is a link. If it is a FIFO, this doesn't wait.
+pub(super) fn open_file(dir: &Dir, path: impl AsRef<Path>) -> io::Result<cap_std::fs::File> {
+    dir.open_with(path, OpenOptions::new().read(true).nonblock(true).follow(FollowSymlinks::No))
+}
