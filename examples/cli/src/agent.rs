@@ -214,15 +214,24 @@ pub(crate) async fn plan(
     output: &mut Output,
 ) -> Result<(), Diagnostics> {
     let (prepared, _) = fetch(&options.fetch, output).await?;
+    let unusable = |error| failed(format_args!("open {}", options.home.display()), &error);
     let report = match Home::open(&options.home) {
         Ok(home) => prepared.plan().diff(&home)?,
-        Err(error) if error.kind() == ErrorKind::NotFound => prepared.plan().diff_empty()?,
-        Err(error) => {
-            return Err(failed(format_args!("open {}", options.home.display()), &error).into());
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            check_creatable(&options.home).map_err(unusable)?;
+            prepared.plan().diff_empty()?
         }
+        Err(error) => return Err(unusable(error).into()),
     };
     output.prepared(&prepared, report);
     extend_lock(&options.fetch, &prepared)
+}
+
+/// Fails as making this directory, and those above it, would.
+fn check_creatable(directory: &Path) -> io::Result<()> {
+    let directory = std::path::absolute(directory)?;
+    let nearest = directory.ancestors().find(|above| above.symlink_metadata().is_ok());
+    Ok(rustix::fs::access(nearest.unwrap_or(&directory), rustix::fs::Access::WRITE_OK)?)
 }
 
 pub(crate) async fn egress(

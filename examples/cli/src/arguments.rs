@@ -51,6 +51,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         directory: CacheDirectory,
     },
+    /// List or delete people's edits that `prepare` has moved aside in a home
+    Saved {
+        #[command(subcommand)]
+        action: SavedAction,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -73,6 +78,25 @@ pub(crate) enum CacheAction {
     },
     /// Evict everything
     Clear,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SavedAction {
+    /// List what each run has saved, oldest first
+    List {
+        /// The home
+        #[arg(long, value_name = "DIR")]
+        home: PathBuf,
+    },
+    /// Delete the oldest for good
+    Prune {
+        /// The home
+        #[arg(long, value_name = "DIR")]
+        home: PathBuf,
+        /// How many runs' work to keep
+        #[arg(long, value_name = "N")]
+        keep: usize,
+    },
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ mod gateway;
 mod login;
 mod mcp;
 mod output;
+mod saved;
 
 use std::process::ExitCode;
 
@@ -80,6 +81,7 @@ async fn run(command: Command, output: &mut Output) -> Result<(), Diagnostics> {
             ));
             output.field("cache", usage);
         }
+        Command::Saved { action } => saved::run(&action, output)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "astrabox", &mut script);
