@@ -21,6 +21,8 @@ pub struct Sandbox {
     /// Also the local root.
     pub root: tempfile::TempDir,
     pub home: PathBuf,
+    /// Where the program is started.
+    pub project: PathBuf,
     asked: astrabox::Sandbox,
 }
 
@@ -35,6 +37,7 @@ impl Sandbox {
             astrabox: AstraBox::builder().local_root(root.path()).build().unwrap(),
             context: Context::new(RuntimeProfile::parse(&profile).unwrap()).program(program),
             home: root.path().join("home"),
+            project: root.path().join("project"),
             root,
             asked: astrabox::Sandbox::default(),
         }
@@ -66,7 +69,7 @@ impl Sandbox {
 
     fn command(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.current_dir(self.root.path().join("project")).env_clear().env("HOME", &self.home);
+        command.current_dir(&self.project).env_clear().env("HOME", &self.home);
         command.env("PATH", std::env::var_os("PATH").unwrap()).envs(&self.asked.variables);
         command.envs([
             ("TERM", "dumb"),

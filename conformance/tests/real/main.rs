@@ -4,6 +4,8 @@ mod broker;
 mod gateway;
 mod launch;
 mod model;
+mod mounts;
+mod obstacles;
 mod packages;
 mod process;
 mod programs;
