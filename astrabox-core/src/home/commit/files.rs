@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::OpenOptions;
 
-use super::{Commit, Outcome};
+use super::{Commit, Durability, Outcome};
 use crate::home::errors::Writing;
 use crate::home::placement::{Method, Placement, WorkArea};
 use crate::home::survey::{Rewrite, Survey};
@@ -55,7 +55,7 @@ impl Commit<'_> {
         for (path, edits) in &survey.edited_values {
             let planned = survey.saved_directory.join(path);
             let text = format!("{:#}\n", serde_json::json!(edits));
-            self.replace_own_file(&planned, text.as_bytes(), true, own)?;
+            self.replace_own_file(&planned, text.as_bytes(), Durability::Synced, own)?;
             let actual = saved::deduplicate(self.dir, &survey.saved_directory, path);
             for change in &mut survey.report.changes {
                 if change.saved.as_ref() == Some(&planned) {
@@ -164,7 +164,7 @@ impl Commit<'_> {
         let live = &rewrite.path;
         let original = rewrite.original.as_ref().map_or(&[][..], |file| &file.bytes);
         let backup = saved_directory.join(live);
-        self.replace_own_file(&backup, original, true, own)?;
+        self.replace_own_file(&backup, original, Durability::Synced, own)?;
         self.step()?;
 
         let mut options = OpenOptions::new();

@@ -52,6 +52,13 @@ enum Outcome {
     Outdated,
 }
 
+/// Whether a file must outlast a power cut.
+#[derive(Clone, Copy)]
+enum Durability {
+    Synced,
+    Disposable,
+}
+
 /// What an attempt has put in place so far.
 #[derive(Default)]
 struct Published {
@@ -116,7 +123,7 @@ impl<'a> Commit<'a> {
         };
         self.stage_trees(&survey.swaps, &placement)?;
         let staged_files = self.stage_files(&survey.rewrites, &placement)?;
-        self.save_ledger(intent, survey.durable, &placement.own)?;
+        self.save_ledger(intent, &placement.own)?;
         self.save_edits(survey, &placement.own)?;
 
         let locks =
@@ -136,7 +143,7 @@ impl<'a> Commit<'a> {
         self.done.extend(changes);
         if outcome == Outcome::Done {
             self.remove_empty_directories(&mut survey.ledger);
-            self.save_ledger(&survey.ledger, survey.durable, &placement.own)?;
+            self.save_ledger(&survey.ledger, &placement.own)?;
             self.save_stats(&survey.stats, &placement.own);
         }
         Ok(outcome)
@@ -193,19 +200,14 @@ impl<'a> Commit<'a> {
         }
     }
 
-    fn save_ledger(
-        &mut self,
-        ledger: &Ledger,
-        durable: bool,
-        own: &WorkArea,
-    ) -> Result<(), Diagnostic> {
-        self.replace_own_file(&Ledger::path(), &ledger.to_bytes()?, durable, own)
+    fn save_ledger(&mut self, ledger: &Ledger, own: &WorkArea) -> Result<(), Diagnostic> {
+        self.replace_own_file(&Ledger::path(), &ledger.to_bytes()?, Durability::Synced, own)
     }
 
     /// Failing to refresh the stat cache costs only time, as in a home that is read-only.
     fn save_stats(&mut self, stats: &StatCache, own: &WorkArea) {
         if let Ok(bytes) = serde_json::to_vec(stats) {
-            drop(self.replace_own_file(&StatCache::path(), &bytes, false, own));
+            drop(self.replace_own_file(&StatCache::path(), &bytes, Durability::Disposable, own));
         }
     }
 
@@ -214,14 +216,17 @@ impl<'a> Commit<'a> {
         &mut self,
         path: &RelPath,
         bytes: &[u8],
-        durable: bool,
+        durability: Durability,
         own: &WorkArea,
     ) -> Result<(), Diagnostic> {
         let staged = self.new_staged_path(own)?;
         let write = || -> io::Result<()> {
             let mut file = own.access.create_file(self.dir, &staged, 0o600)?;
             file.write_all(bytes)?;
-            if durable { file.sync_data() } else { Ok(()) }
+            match durability {
+                Durability::Synced => file.sync_data(),
+                Durability::Disposable => Ok(()),
+            }
         };
         write().writing(path)?;
         self.step()?;

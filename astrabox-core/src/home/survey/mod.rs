@@ -40,8 +40,6 @@ pub(super) struct Survey<'a> {
     pub ledger: Ledger,
     pub stats: StatCache,
     pub stats_changed: bool,
-    /// Whether the home holds bytes that a power cut must not cost.
-    pub durable: bool,
 }
 
 /// A tree to create, replace or remove.
@@ -150,7 +148,6 @@ impl<'a> Surveyor<'a> {
         let survey = Survey {
             saved_directory: saved::next_directory(view.home.map(|home| &home.dir)),
             stats: stats.clone(),
-            durable: ledger != Ledger::default(),
             ..Survey::default()
         };
         let mut surveyor = Self {
@@ -283,7 +280,6 @@ impl<'a> Surveyor<'a> {
             both.scaffolds.retain(|scaffold| !record.scaffolds.contains(scaffold));
             both.scaffolds.extend(record.scaffolds.iter().cloned());
         }
-        survey.durable |= survey.rewrites.iter().any(|rewrite| rewrite.original.is_some());
         survey.stats_changed = survey.stats != stats;
         if !survey.report.changes.is_empty() || survey.ledger != before {
             survey.intent = Some(intent);
