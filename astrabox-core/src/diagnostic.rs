@@ -291,7 +291,12 @@ impl Pointer {
     pub fn join(&self, step: impl fmt::Display) -> Self {
         const LONGEST_STEP: usize = 256;
         let step = step.to_string();
-        let step = clip(&step, LONGEST_STEP).replace('~', "~0").replace('/', "~1");
+        let mut step = clip(&step, LONGEST_STEP);
+        // A whole `NAME=value` or `Name: value` may have been typed as a key.
+        if step.contains('=') || step.contains(": ") {
+            step = detect::redact(&step).into();
+        }
+        let step = step.replace('~', "~0").replace('/', "~1");
         Self(format!("{}/{step}", self.0))
     }
 

@@ -315,6 +315,12 @@ impl<'a> Fields<'a> {
     /// Reports each key that wasn't taken, with the nearest known one.
     pub fn deny_unknown(self, reader: &mut Reader) {
         for (key, at) in self.left {
+            // In YAML, `token:abc` without a space is one key. What follows the colon isn't shown.
+            if let Some((name, _)) = key.split_once([':', '=']) {
+                let message = format!("a key that starts with `{name}` runs into its value");
+                reader.invalid(&self.pointer, message, format!("write `{name}: VALUE`"));
+                continue;
+            }
             let help = suggest(key, self.known.iter().copied());
             reader.invalid(&at.pointer, format!("the key `{key}` is not known here"), help);
         }

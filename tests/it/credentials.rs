@@ -43,6 +43,12 @@ async fn a_typed_credential_is_refused_at_its_place_and_not_shown() {
             "/mcp_servers/s/args/1",
         ),
         (with_server(json!({ "command": format!("/bin/{}", token()) })), "/mcp_servers/s/command"),
+        (with_server(json!({ "command": "x", "env": { token(): "" } })), "/mcp_servers/s"),
+        (with_server(json!({ "command": "x", "token:a1B2c3d4": null })), "/mcp_servers/s"),
+        (
+            with_server(json!({ "command": "x", "env": { "API_KEY=a1B2c3d4": "" } })),
+            "/mcp_servers/s/env/API_KEY=********",
+        ),
         (
             with_server(json!({ "url": url, "headers": { "X-Api-Key": "a1B2c3d4" } })),
             "/mcp_servers/s/headers/X-Api-Key",

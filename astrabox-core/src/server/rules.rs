@@ -36,7 +36,27 @@ impl McpServer {
                 help,
             ));
         }
+        if self.names().any(|name| !detect::in_prose(name).is_empty()) {
+            let message =
+                "the name of the server, or of a variable, header or tool, holds a credential";
+            problems.push(Diagnostic::error(
+                Code::InvalidRequest,
+                &self.origin.pointer,
+                message,
+                "remove it",
+            ));
+        }
         problems
+    }
+
+    /// The texts that are written to a home, and are no values.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.transport.values().into_iter().filter_map(|(slot, _)| match slot {
+            Slot::Env(name) | Slot::Header(name) => Some(name),
+            _ => None,
+        });
+        let tools = self.tools.include.iter().flatten().chain(&self.tools.exclude);
+        keys.chain(tools.map(String::as_str)).chain([self.name.as_str()])
     }
 
     fn check_lengths(&self) -> Option<Diagnostic> {
@@ -67,6 +87,7 @@ impl Transport {
             let found: Vec<Range<usize>> = match (slot, flag.take()) {
                 (Slot::Env(name) | Slot::Header(name), _) => detect::in_setting(name, &text),
                 (Slot::Arg(_), Some(flag)) if !is_flag => detect::in_setting(&flag, &text),
+                (Slot::Arg(_), _) => detect::in_argument(&text),
                 _ => detect::in_text(&text),
             };
             if is_flag && !text.contains(['=', ' ']) {

@@ -23,10 +23,12 @@ mod values;
 use std::ops::Range;
 
 use names::Evidence;
+use references::PublicMarks;
+pub(super) use values::looks_random;
 
 /// The byte ranges of the credentials in a command line, a URL or any other value without a name.
 pub fn in_text(text: &str) -> Vec<Range<usize>> {
-    let typed = references::blank_out(text);
+    let typed = references::blank_out(text, PublicMarks::Believed);
     let mut found = shapes::find(&typed);
     found.extend(pairs::in_urls(&typed));
     found.extend(pairs::after_names(&typed));
@@ -37,7 +39,22 @@ pub fn in_text(text: &str) -> Vec<Range<usize>> {
 pub fn in_setting(name: &str, value: &str) -> Vec<Range<usize>> {
     let mut found = in_text(value);
     if let Some(evidence) = Evidence::of(name) {
-        found.extend(values::credential_in(&references::blank_out(value), evidence));
+        let typed = references::blank_out(value, PublicMarks::Believed);
+        found.extend(values::credential_in(&typed, evidence));
+    }
+    found
+}
+
+/// The byte ranges of the credentials in one argument of a command, which may be `NAME=value`.
+pub(crate) fn in_argument(argument: &str) -> Vec<Range<usize>> {
+    let mut found = in_text(argument);
+    if let Some((name, value)) = argument.split_once('=')
+        && crate::text::is_word(name.trim_start_matches('-'), "-_.", 128)
+        && !value.contains(char::is_whitespace)
+    {
+        let start = argument.len() - value.len();
+        let ranges = in_setting(name, value).into_iter();
+        found.extend(ranges.map(|range| start + range.start..start + range.end));
     }
     found
 }
@@ -53,10 +70,14 @@ pub fn in_prose(text: &str) -> Vec<Range<usize>> {
 /// The text with each credential starred out, character for character.
 ///
 /// Showing too little costs less than refusing too much, so this also hides any word that merely
-/// looks random.
+/// looks random, and whatever follows a credential's name.
 pub fn redact(text: &str) -> String {
-    let mut found = in_text(text);
-    found.extend(values::random_words(&references::blank_out(text)));
+    let typed = references::blank_out(text, PublicMarks::Doubted);
+    let mut found = shapes::find(text);
+    found.extend(pairs::in_urls(&typed));
+    found.extend(pairs::after_names(&typed));
+    found.extend(pairs::all_after_names(&typed));
+    found.extend(values::random_words(&typed));
     star_out(text, found)
 }
 

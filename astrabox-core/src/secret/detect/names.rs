@@ -54,27 +54,12 @@ const SECRET_KEYS: &[&str] = &[
 ];
 
 /// Words before a credential's that make it something else: a public key, a limit or a switch.
-const HARMLESS_BEFORE: &[&str] = &[
-    "public",
-    "publishable",
-    "project",
-    "space",
-    "partition",
-    "sort",
-    "primary",
-    "cache",
-    "idempotency",
-    "object",
-    "issue",
-    "kms",
-    "page",
-    "eos",
-    "bos",
-    "pad",
-    "stop",
-    "max",
-    "min",
-];
+const HARMLESS_BEFORE: &[&str] =
+    &["public", "publishable", "eos", "bos", "pad", "stop", "max", "min"];
+
+/// Words before `key` that make it the key of a record.
+const RECORD_KEYS: &[&str] =
+    &["project", "space", "partition", "sort", "cache", "idempotency", "object", "issue", "kms"];
 
 /// First words that make the whole name a switch or a limit.
 const HARMLESS_FIRST: &[&str] =
@@ -121,6 +106,7 @@ impl Evidence {
         let index = words.iter().rposition(|word| Self::of_word(word, "").is_some())?;
         let (before, after) = (&words[..index], &words[index + 1..]);
         if before.last().is_some_and(|word| is_in(HARMLESS_BEFORE, word))
+            || before.last().is_some_and(|word| is_in(RECORD_KEYS, word) && words[index] == "key")
             || before.first().is_some_and(|word| is_in(HARMLESS_FIRST, word))
             || after.iter().any(|word| is_in(HARMLESS_AFTER, word))
         {

@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use super::names::Evidence;
-use super::values::{credential_in, has_typed_word, looks_random, scheme_length};
+use super::references::REFERENCE;
+use super::values::{credential_in, has_typed_word, is_location, looks_random, scheme_length};
 
 /// A value is judged by its start, so that no text takes more than linear time.
 const JUDGED_BYTES: usize = 512;
@@ -44,14 +45,29 @@ fn user_info(rest: &str) -> Option<&str> {
     if let Some((user_info, _)) = authority.rsplit_once('@') {
         return Some(user_info);
     }
-    // People paste passwords that hold a slash. Then what seems to be the port is no number.
+    // People paste passwords that hold `/`, `?` or `#`. Then what seems to be the port is no number,
+    // or what follows it is no path or query.
     let (_, port) = authority.rsplit_once(':')?;
-    let is_password = port.contains(char::is_alphabetic) && !authority.starts_with('[');
-    url.split_once('@').map(|(user_info, _)| user_info).filter(|_| is_password)
+    let (user_info, _) = url.split_once('@')?;
+    let is_password =
+        port.is_empty() || port.contains(char::is_alphabetic) || !user_info.contains(['/', '=']);
+    (is_password && !authority.starts_with('[')).then_some(user_info)
 }
 
 /// The values that follow a name which says "credential".
 pub(super) fn after_names(text: &str) -> Vec<Range<usize>> {
+    for_each_name(text, value_of)
+}
+
+/// Like [`after_names`], for a text to be shown: a value counts however short it is, and in whole.
+pub(super) fn all_after_names(text: &str) -> Vec<Range<usize>> {
+    for_each_name(text, any_value_of)
+}
+
+fn for_each_name(
+    text: &str,
+    value_of: fn(&str, Range<usize>) -> Option<Range<usize>>,
+) -> Vec<Range<usize>> {
     let is_name_character = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let mut found = Vec::new();
     let mut at = 0;
@@ -87,6 +103,34 @@ fn value_of(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     let judged = value_at(rest, quote, evidence);
     let credential = credential_in(judged, evidence)?;
     Some(start + credential.start..start + value_at(&text[start..], quote, evidence).len())
+}
+
+/// All that may be the value of the name at this place, unless it says where a credential is kept.
+fn any_value_of(text: &str, name: Range<usize>) -> Option<Range<usize>> {
+    let after = near(&text[name.end..]);
+    let (joint, rest) = Joint::after(&text[name.clone()], after)?;
+    let evidence = Evidence::of(&text[name.clone()])?;
+    let is_image = joint == Joint::BareColon && text[..name.start].ends_with('/');
+    let joined = &after[..after.len() - rest.len()];
+    let start = name.end + joined.len() + scheme_length(rest, evidence);
+    let value = &text[start..];
+
+    let before =
+        &text[text.ceil_char_boundary(name.start.saturating_sub(JUDGED_BYTES))..name.start];
+    let is_in_braces = before.rsplit('\n').next().is_some_and(|line| line.contains('{'));
+    let first_word =
+        near(value).split(|c: char| c.is_whitespace() || QUOTES.contains(&c)).next()?;
+    if is_image || first_word.starts_with(['{', '[', REFERENCE]) || is_location(first_word) {
+        return None;
+    }
+    let length = match joined.chars().next_back() {
+        Some(quote) if QUOTES.contains(&quote) => value.find([quote, '\n']),
+        // A plain value of YAML's.
+        _ if joined.contains(": ") && !is_in_braces => value.find(['\r', '\n']),
+        _ => value.find(|c: char| c.is_whitespace() || QUOTES.contains(&c)),
+    };
+    let value = &value[..length.unwrap_or(value.len())];
+    Some(start..start + value.trim_end_matches([',', '}', ']', '\\']).len())
 }
 
 /// What joins a name to its value.

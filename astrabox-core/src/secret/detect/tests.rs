@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{in_prose, in_setting, in_text, redact};
+use super::{in_argument, in_prose, in_setting, in_text, redact};
 
 const RANDOM: &str = "q7Rk2mXw9TbL4vZc8NdH3sJf6YpA1gUe5KoB";
 
@@ -26,9 +26,8 @@ fn a_well_known_token_is_found_under_any_name_and_in_any_place() {
         format!("eyJhbGciOiJIUzI1NiJ9.eyJ{RANDOM}.{RANDOM}"),
     ];
     for token in &tokens {
-        for text in
-            [token.clone(), format!("https://a.example/{token}/mcp"), format!("x%20{token}")]
-        {
+        for place in ["@", "https://a.example/@/mcp", "x%20@", "${T:=@}", "${@}", "{{secret:@}}"] {
+            let text = place.replace('@', token);
             assert_eq!(found_in(&text), [token], "{text}");
         }
     }
@@ -49,6 +48,10 @@ fn a_name_that_says_credential_makes_its_value_one() {
         ("SOME_KEY", RANDOM),
         ("API_KEY_STAGING", RANDOM),
         ("AUTH_HEADER", &format!("Bearer {RANDOM}")),
+        ("JIRA_PROJECT_TOKEN", RANDOM),
+        ("AZURE_PRIMARY_KEY", RANDOM),
+        ("Authorization", &format!("Bearer ${{T:{RANDOM}}}")),
+        ("Authorization", &format!("Bearer {{{{{RANDOM}}}}}")),
         ("Authorization", "Bearer x"),
         ("Proxy-Authorization", "Basic ${X:-abc}"),
         ("Cookie", "a=${A}; b=c"),
@@ -114,6 +117,9 @@ fn a_credential_beside_its_name_is_found_inside_a_longer_text() {
         assert_eq!(found_in(text), ["hunter22"], "{text}");
     }
     assert_eq!(found_in("https://me:p/w@a.example"), ["p/w"]);
+    assert_eq!(found_in("postgres://me:#pw@a.example/db"), ["#pw"]);
+    assert_eq!(found_in("postgres://me:12#pw@a.example/db"), ["12#pw"]);
+    assert_ne!(in_argument("--password=ab&hunter22"), []);
 }
 
 #[test]
@@ -148,6 +154,22 @@ fn in_prose_only_real_looking_tokens_count() {
 fn redacting_also_hides_random_words_and_leaves_the_rest() {
     let line = format!("args: [-y, pkg, {RANDOM}], connectTimeoutMs: {{{{secret:a}}}}");
     assert_eq!(redact(&line), line.replace(RANDOM, &"*".repeat(RANDOM.len())));
+}
+
+#[test]
+fn redacting_hides_all_of_a_named_value_whatever_stands_before_it() {
+    for (text, shown) in [
+        ("DB_PASSWORD: ab,hunter22\nPORT: 1", "DB_PASSWORD: ***********\nPORT: 1"),
+        ("DB_PASSWORD: open sesame\n", "DB_PASSWORD: ***********\n"),
+        ("{token: a&b, port: 1}", "{token: ***, port: 1}"),
+        ("--auth me:pw --key k -v", "--auth ***** --key * -v"),
+        ("--header X-Api-Key:pw", "--header X-Api-Key:**"),
+        ("A: \"${HOME\"\nTOKEN: abc\n}", "A: \"${HOME\"\nTOKEN: ***\n}"),
+        ("A: '{{public:eu}'\nTOKEN: abc", "A: '{{public:eu}'\nTOKEN: ***"),
+        ("TOKEN: ${T}\nKEY: ~/id\nauth: {a: b}", "TOKEN: ${T}\nKEY: ~/id\nauth: {a: b}"),
+    ] {
+        assert_eq!(redact(text), shown);
+    }
 }
 
 proptest! {

@@ -74,7 +74,7 @@ pub(super) fn has_typed_word(text: &str) -> bool {
 }
 
 /// Whether the value says where a credential is kept: a path, a URL or a resource's name.
-fn is_location(value: &str) -> bool {
+pub(super) fn is_location(value: &str) -> bool {
     let after_reference = value.trim_start_matches(REFERENCE);
     let is_path = ["/", "~/", "./", "../"].iter().any(|start| after_reference.starts_with(start))
         || value.get(1..3) == Some(":\\");
@@ -99,7 +99,7 @@ fn is_stand_in(value: &str) -> bool {
 }
 
 /// Whether some part of the text looks generated, and not written by a person.
-pub(super) fn looks_random(text: &str) -> bool {
+pub(in crate::secret) fn looks_random(text: &str) -> bool {
     !random_words(text).is_empty()
 }
 

@@ -35,13 +35,14 @@ pub(super) fn summary(each: &ScopedServer) -> String {
     if each.scope == Scope::Project { line } else { masked(&line) }
 }
 
-/// Hides credentials, and also each URL's path, since some services put a key there.
+/// Hides credentials, and also each URL's user and path, since some services put a key there.
 fn masked(line: &str) -> String {
     let redacted = detect::redact(line);
     let words = redacted.split_whitespace().map(|word| match word.split_once("://") {
         Some((scheme, rest)) => {
             let authority = rest.split(['/', '?']).next().unwrap_or(rest);
-            format!("{scheme}://{authority}")
+            let host = authority.rsplit('@').next().unwrap_or(authority);
+            format!("{scheme}://{host}")
         }
         None => word.to_owned(),
     });
