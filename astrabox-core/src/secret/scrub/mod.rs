@@ -24,7 +24,8 @@ const GENERATIONS: usize = 3;
 ///
 /// A value is found as it is, and with any of its characters percent-encoded, JSON-escaped (also
 /// twice, as in JSON inside JSON) or HTML-escaped. It is also found inside base64, as HTTP Basic
-/// has it. A value of fewer than six bytes is not searched for.
+/// has it. A value of fewer than six bytes is not searched for, and one that is a plain word or
+/// number only where it stands alone.
 ///
 /// ```
 /// use astrabox_core::{Scrubber, Withheld};
@@ -138,7 +139,7 @@ impl Scrubber {
         let mut from = 0;
         let mut decided = text.len();
         while let Some(at) = self.starts.find(text, from) {
-            match search.at(&text[at..]) {
+            match search.at(&text[..at], &text[at..]) {
                 Found::Nothing => from = at + 1,
                 Found::Undecided => {
                     decided = at;
@@ -189,13 +190,23 @@ impl<'a> Search<'a> {
     }
 
     /// The longest credential that the text starts with.
-    fn at(&mut self, text: &[u8]) -> Found<'a> {
+    fn at(&mut self, before: &[u8], text: &[u8]) -> Found<'a> {
         let mut longest = Found::Nothing;
         let mut longest_length = 0;
         for (form, placeholder) in self.scrubber.forms() {
             let Comparison { whole, agreed, is_cut_short } = spelling::compare(form, text);
             if is_cut_short && self.end == End::NotYet {
                 return Found::Undecided;
+            }
+            if let Some(length) = whole
+                && is_plain(form)
+            {
+                match text.get(length) {
+                    None if self.end == End::NotYet => return Found::Undecided,
+                    Some(next) if is_in_word(*next) => continue,
+                    _ if ends_inside_word(before) => continue,
+                    _ => {}
+                }
             }
             let mut length = whole;
             if whole.is_none() && agreed >= SHORTEST_VALUE {
@@ -211,6 +222,28 @@ impl<'a> Search<'a> {
     }
 }
 
+/// Whether a value such as `postgres` or `123456` may be a part of an innocent word or number.
+fn is_plain(value: &str) -> bool {
+    const LONGEST_WORD: usize = 12;
+    let all = |class: fn(&u8) -> bool| value.as_bytes().iter().all(class);
+    value.len() <= LONGEST_WORD && (all(u8::is_ascii_lowercase) || all(u8::is_ascii_digit))
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
+}
+
+/// Whether a word goes on after this text. It doesn't after an escape such as `%20` or `\u0020`, nor
+/// perhaps at the start of a piece, which may have cut one.
+fn ends_inside_word(text: &[u8]) -> bool {
+    let Some(tail) = text.last_chunk::<6>() else { return false };
+    let is_escape = matches!(
+        tail,
+        [.., b'%', _, _] | [.., b'%', b'2', b'5', _, _] | [.., b'\\', _] | [b'\\', b'u', ..]
+    );
+    is_in_word(tail[5]) && !is_escape
+}
+
 /// The texts that give a value away.
 fn forms(value: &str) -> Vec<SecretString> {
     // A vault may hold `Bearer TOKEN`, or the base64 of `user:password`, and a server echo a part.
@@ -221,7 +254,11 @@ fn forms(value: &str) -> Vec<SecretString> {
     if let Some((user, password)) = login.as_deref().unwrap_or(token).split_once(':')
         && !password.starts_with("//")
     {
-        parts.push(if password.is_empty() { user } else { password }.to_owned());
+        parts.push(password.to_owned());
+        // Some services take the key as the user's name, beside any password or none.
+        if password.is_empty() || detect::looks_random(user) {
+            parts.push(user.to_owned());
+        }
     }
     parts.retain(|part| part.len() >= SHORTEST_VALUE);
 

@@ -62,6 +62,29 @@ fn the_secret_part_of_a_whole_header_is_found_alone() {
 }
 
 #[test]
+fn a_key_that_is_the_user_of_a_login_is_found_alone() {
+    let key = "q7Rk2mXw9TbL4vZc8NdH";
+    assert_eq!(scrubbed(&scrubber_of(&format!("{key}:X")), key), "HIDDEN");
+}
+
+#[test]
+fn a_plain_word_or_number_is_found_only_where_it_stands_alone() {
+    for (value, innocent) in [
+        ("postgres", r#"{"name": "postgres_drop", "or": "drop_postgres"}"#),
+        ("123456", r#"{"ts": 17123456}"#),
+    ] {
+        let scrubber = scrubber_of(value);
+        assert_eq!(scrubbed(&scrubber, innocent), innocent);
+        for place in ["@", "the password @.", "password%3D@&", r"a password\n@"] {
+            let text = place.replace('@', value);
+            assert!(
+                (1..9).all(|size| streamed(&scrubber, &text, size) == place.replace('@', "HIDDEN"))
+            );
+        }
+    }
+}
+
+#[test]
 fn a_complete_event_is_never_held_back() {
     let scrubber = scrubber_of("data-token");
     let event = b"data: data-tok\n\n";
