@@ -112,6 +112,20 @@ async fn compression_hides_nothing() {
 async fn an_answer_in_a_compression_that_cannot_be_read_is_not_passed_on() {
     let upstream = Server::start(|_, reply| respond(reply, 200, &["Content-Encoding: br"], "?"));
     assert_eq!(served(&upstream).await.post(&[], tool_call("inspect")).status, 502);
+    let empty = Server::start(|_, reply| respond(reply, 202, &["Content-Encoding: br"], ""));
+    assert_eq!(served(&empty).await.post(&[], tool_call("inspect")).status, 202);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_compressed_answer_that_is_cut_short_is_no_success() {
+    let upstream = Server::start(|request, reply| {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
+        gzip.write_all(echo(request).as_bytes())?;
+        let whole = gzip.finish()?;
+        respond(reply, 200, &["Content-Encoding: gzip"], &whole[..whole.len() / 2])
+    });
+    let list = r#"{"id": 1, "method": "tools/list"}"#;
+    assert_eq!(served(&upstream).await.post(&[], list).status, 502);
 }
 
 #[tokio::test(flavor = "multi_thread")]

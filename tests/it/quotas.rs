@@ -60,8 +60,8 @@ async fn idle_connections_make_room_for_one_that_has_a_call() {
 async fn a_body_that_never_arrives_holds_its_own_sandboxs_bytes_for_a_while_and_no_others() {
     let upstream = flooding();
     let limits = Limits {
-        request_bytes: 1000,
-        bytes_in_flight: 1000,
+        request_bytes: 100_000,
+        bytes_in_flight: 100_000,
         stall_time: Duration::from_secs(1),
         ..Limits::default()
     };
@@ -72,14 +72,36 @@ async fn a_body_that_never_arrives_holds_its_own_sandboxs_bytes_for_a_while_and_
         served.sandbox.attach(&definition, Credential::None).await.unwrap();
     }
     let mut socket = TcpStream::connect(stuck.address()).unwrap();
-    write!(socket, "POST /s/mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n")
+    write!(socket, "POST /s/mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n")
         .unwrap();
-    assert_eq!(other.post(&[], tool_call("nap")).status, 200);
+    let large_call = tool_call("nap") + &" ".repeat(90_000);
+    assert_eq!(other.post(&[], &large_call).status, 200);
 
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 400");
-    assert_eq!(stuck.post(&[], tool_call("nap")).status, 200);
+    assert_eq!(stuck.post(&[], &large_call).status, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_that_wait_for_room_hold_up_no_small_call_and_no_answer() {
+    let upstream = Server::start(|_, reply| {
+        let tools = json!([{ "name": "nap", "description": "d".repeat(50_000) }]);
+        testkit::http::respond_json(reply, 200, &json!({ "id": 1, "result": { "tools": tools } }))
+    });
+    let limits = Limits { request_bytes: 100_000, bytes_in_flight: 100_000, ..Limits::default() };
+    let served = Served::on(&gateway().limits(limits)).await;
+    let definition = json!({ "url": upstream.url("/mcp"), "tools": { "exclude": ["wipe"] } });
+    served.sandbox.attach(&server("s", definition), Credential::None).await.unwrap();
+    let _waiting = [(); 3].map(|()| {
+        let mut socket = TcpStream::connect(served.address()).unwrap();
+        write!(socket, "POST /s/mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n")
+            .unwrap();
+        socket
+    });
+    for _ in 0..5 {
+        assert_eq!(served.post(&[], r#"{"id": 1, "method": "tools/list"}"#).status, 200);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

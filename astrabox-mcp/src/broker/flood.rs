@@ -11,12 +11,14 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use rmcp::RoleClient;
-use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use tokio::io::{AsyncRead, ReadBuf};
 
 /// A server's requests in one second; likewise those that wait for their answer to be taken.
 const REQUESTS: usize = 1000;
+/// Bytes in the id of such a request, which is kept until its answer is taken.
+const ID_BYTES: usize = 1024;
 /// JSON values in one message.
 const MESSAGE_VALUES: usize = 500_000;
 
@@ -98,7 +100,12 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for RequestLimit<T> {
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let message = self.transport.receive().await?;
-        if matches!(message, ServerJsonRpcMessage::Request(_)) && !self.admits_request() {
+        let ServerJsonRpcMessage::Request(request) = &message else { return Some(message) };
+        if matches!(&request.id, RequestId::String(id) if id.len() > ID_BYTES) {
+            self.flood.0.get_or_init(|| format!("it sent an id of more than {ID_BYTES} bytes"));
+            return None;
+        }
+        if !self.admits_request() {
             self.flood.0.get_or_init(|| format!("it sent more than {REQUESTS} requests at once"));
             return None;
         }
@@ -147,14 +154,14 @@ impl<R: AsyncRead + Unpin> AsyncRead for ValueLimit<R> {
 
 /// Counts the marks that start a JSON value, without parsing.
 #[derive(Default)]
-struct ValueCount {
-    values: usize,
+pub(super) struct ValueCount {
+    pub values: usize,
     in_string: bool,
     after_backslash: bool,
 }
 
 impl ValueCount {
-    fn add(&mut self, json: &[u8]) {
+    pub(super) fn add(&mut self, json: &[u8]) {
         for byte in json {
             match byte {
                 _ if self.after_backslash => self.after_backslash = false,

@@ -69,7 +69,7 @@ pub struct Limits {
     /// Calls and open streams at once, beside one stream of notifications for each server. The
     /// default is 128.
     pub in_flight: usize,
-    /// Bytes that the gateway holds at once: requests, and lists of tools while it filters them.
+    /// Bytes of requests that the gateway holds at once; likewise of answers while it filters them.
     /// The default is 32 MiB. A request waits for room for up to `stall_time`.
     pub bytes_in_flight: usize,
     /// Bytes in a request. The default is 8 MiB.

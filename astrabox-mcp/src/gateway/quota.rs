@@ -10,10 +10,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Limits;
 
+/// The start of each buffer is not counted, so small messages never wait behind large ones. The limit
+/// on calls bounds what that adds up to.
+const FREE_BYTES: usize = 16 << 10;
+
 #[derive(Clone)]
 pub(super) struct Quota {
     calls: Arc<Semaphore>,
-    bytes: Arc<Semaphore>,
+    /// A request that waits for room takes all that comes free, so answers have room of their own.
+    request_bytes: Arc<Semaphore>,
+    answer_bytes: Arc<Semaphore>,
 }
 
 /// Bytes that count against a sandbox until they, and every clone of them, are dropped.
@@ -31,7 +37,8 @@ impl Quota {
         let semaphore = |size: usize| Arc::new(Semaphore::new(size.min(Semaphore::MAX_PERMITS)));
         Self {
             calls: semaphore(limits.in_flight),
-            bytes: semaphore(limits.bytes_in_flight.max(limits.request_bytes)),
+            request_bytes: semaphore(limits.bytes_in_flight.max(limits.request_bytes)),
+            answer_bytes: semaphore(limits.bytes_in_flight),
         }
     }
 
@@ -40,23 +47,30 @@ impl Quota {
         self.calls.clone().try_acquire_owned().ok()
     }
 
-    /// An empty buffer, which takes from the quota as it grows.
+    /// An empty buffer for an answer, which takes from the quota as it grows.
     pub(super) fn buffer(&self) -> Buffer {
-        Buffer { bytes: Vec::new(), quota: self.bytes.clone(), reserved: None }
+        Buffer { bytes: Vec::new(), quota: self.answer_bytes.clone(), reserved: None }
     }
 
-    /// A buffer with room for `size` bytes, once the sandbox's other calls have left that much.
+    /// A buffer for a request of `size` bytes, once the sandbox's other calls have left that much.
     pub(super) async fn reserve(
         &self,
         size: usize,
         timeout: Duration,
     ) -> Result<Buffer, OverQuota> {
-        let permits = u32::try_from(size).map_err(|_| OverQuota)?;
-        let reserved =
-            tokio::time::timeout(timeout, self.bytes.clone().acquire_many_owned(permits));
-        let reserved = reserved.await.map_err(|_| OverQuota)?.map_err(|_| OverQuota)?;
-        Ok(Buffer { reserved: Some(reserved), ..self.buffer() })
+        let quota = self.request_bytes.clone();
+        let permits = u32::try_from(counted(size)).map_err(|_| OverQuota)?;
+        let mut reserved = None;
+        if permits > 0 {
+            let waited = tokio::time::timeout(timeout, quota.clone().acquire_many_owned(permits));
+            reserved = Some(waited.await.map_err(|_| OverQuota)?.map_err(|_| OverQuota)?);
+        }
+        Ok(Buffer { bytes: Vec::new(), quota, reserved })
     }
+}
+
+fn counted(size: usize) -> usize {
+    size.saturating_sub(FREE_BYTES)
 }
 
 impl Buffer {
@@ -75,16 +89,17 @@ impl Buffer {
 
     /// The content, which gives back the room that it doesn't use.
     pub(super) fn freeze(mut self) -> Bytes {
-        self.reserved = self.reserved.and_then(|mut reserved| reserved.split(self.bytes.len()));
+        self.reserved =
+            self.reserved.and_then(|mut reserved| reserved.split(counted(self.bytes.len())));
         Bytes::from_owner(self)
     }
 
     fn make_room(&mut self, size: usize) -> Result<(), OverQuota> {
         let reserved = self.reserved.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        if size <= reserved {
+        if counted(size) <= reserved {
             return Ok(());
         }
-        let lacking = u32::try_from(size - reserved).map_err(|_| OverQuota)?;
+        let lacking = u32::try_from(counted(size) - reserved).map_err(|_| OverQuota)?;
         let more = self.quota.clone().try_acquire_many_owned(lacking).map_err(|_| OverQuota)?;
         match &mut self.reserved {
             Some(reserved) => reserved.merge(more),

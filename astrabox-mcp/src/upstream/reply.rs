@@ -32,9 +32,10 @@ impl Reply {
         // A stream may outlive the sign-in that gives the server something to echo.
         let is_stream = incoming.size_hint().exact().is_none();
         let scrubs = is_stream || !sent.scrubber().is_empty();
+        let decoder = if incoming.is_end_stream() { None } else { Decoder::for_response(headers)? };
         Ok(Self {
             incoming: Some(incoming),
-            decoder: Decoder::for_response(headers)?,
+            decoder,
             scrubbing: scrubs.then(|| (sent.clone(), Withheld::default())),
         })
     }
@@ -48,7 +49,9 @@ impl Reply {
             let Some(incoming) = &mut self.incoming else { return Poll::Ready(None) };
             let Some(frame) = ready!(Pin::new(incoming).poll_frame(cx)) else {
                 self.incoming = None;
-                return Poll::Ready(None);
+                return Poll::Ready(
+                    self.decoder.as_mut().and_then(|decoder| decoder.finish().err()).map(Err),
+                );
             };
             // Trailers are dropped.
             let data = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
@@ -125,7 +128,9 @@ impl Decoder {
             .flatten()
             .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
             .map(|coding| coding.trim_ascii().to_ascii_lowercase())
-            .filter(|coding| !matches!(&coding[..], b"" | b"identity" | b"chunked" | b"utf-8"))
+            .filter(|coding| {
+                !matches!(&coding[..], b"" | b"identity" | b"none" | b"chunked" | b"utf-8")
+            })
             .collect();
         let codec = match &codings[..] {
             [] => return Ok(None),
@@ -139,6 +144,14 @@ impl Decoder {
             }
         };
         Ok(Some(Self { codec, input: Bytes::new() }))
+    }
+
+    /// Fails if a gzip stream was cut short.
+    fn finish(&mut self) -> io::Result<()> {
+        match &mut self.codec {
+            Codec::Gzip(gzip) if gzip.header().is_some() => gzip.try_finish(),
+            _ => Ok(()),
+        }
     }
 
     /// `None` once all the input so far is used.

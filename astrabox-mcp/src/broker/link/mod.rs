@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::child::Child;
 use super::flood::Flood;
+use super::flood::ValueCount;
 use super::http::Http;
 use super::{BrokerServer, CallError, Health, ServerStatus, Settings, Tool};
 use crate::upstream::{SentCredentials, UpstreamError};
@@ -25,6 +26,8 @@ use crate::upstream::{SentCredentials, UpstreamError};
 const TOOLS: usize = 10_000;
 /// Bytes of JSON in all the pages of one server's list.
 const LIST_BYTES: usize = 16 << 20;
+/// Values in those pages.
+const LIST_VALUES: usize = 1_000_000;
 
 pub(super) struct Link {
     config: BrokerServer,
@@ -164,6 +167,7 @@ impl Link {
         let BrokerServer { server, options, .. } = &self.config;
         let (mut tools, mut cursor) = (std::collections::BTreeMap::new(), None);
         let mut bytes = 0;
+        let mut count = ValueCount::default();
         let has_tools =
             session.peer.peer_info().is_none_or(|info| info.capabilities.tools.is_some());
         for page in (0..).take_while(|_| has_tools) {
@@ -182,10 +186,12 @@ impl Link {
             else {
                 return Err(Health::Failed("its list of tools can't be read".to_owned()));
             };
-            bytes += serde_json::to_vec(&listed.tools).map_or(0, |json| json.len());
-            if bytes > LIST_BYTES {
+            let json = serde_json::to_vec(&listed.tools).unwrap_or_default();
+            bytes += json.len();
+            count.add(&json);
+            if bytes > LIST_BYTES || count.values > LIST_VALUES {
                 return Err(Health::Failed(format!(
-                    "its list of tools is larger than {} MiB",
+                    "its list of tools is larger than {} MiB or {LIST_VALUES} values",
                     LIST_BYTES >> 20
                 )));
             }

@@ -239,3 +239,36 @@ fn the_broker_ends_a_server_that_floods_it() {
         assert!(errors.len() == 1 && errors[0].1.contains(reason), "{tool}: {errors:?}");
     }
 }
+
+#[test]
+fn the_broker_counts_a_lists_values_over_all_its_pages_and_takes_no_huge_id() {
+    let upstream = Server::start(|request, reply| {
+        let message = request.json();
+        let id = &message["id"];
+        match (request.path(), message["method"].as_str()) {
+            ("/list", Some("tools/list")) => {
+                let tool =
+                    json!({ "name": id.to_string(), "inputSchema": { "enum": vec![0; 480_000] } });
+                let result = json!({ "tools": [tool], "nextCursor": id.to_string() });
+                testkit::http::respond_json(
+                    reply,
+                    200,
+                    &json!({ "jsonrpc": "2.0", "id": id, "result": result }),
+                )
+            }
+            (_, Some("tools/call")) => {
+                begin(reply, "text/event-stream")?;
+                let ping = json!({ "jsonrpc": "2.0", "id": "i".repeat(500_000), "method": "ping" });
+                (0..900).try_for_each(|_| chunk(reply, format!("data: {ping}\n\n")))
+            }
+            _ => mcp::handle(request, reply),
+        }
+    });
+    for (path, reason) in [("/list", "1000000 values"), ("/id", "an id of more than")] {
+        let desk = Desk::new();
+        let servers = json!({ "s": { "url": upstream.url(path) } });
+        desk.write("user/.astrabox/mcp.json", json!({ "mcpServers": servers }));
+        let errors = desk.errors_within_limits("mcp call s__nap");
+        assert!(errors.iter().any(|(_, message)| message.contains(reason)), "{errors:?}");
+    }
+}
