@@ -58,9 +58,10 @@ impl Source {
     /// same key are one.
     pub fn key(&self) -> String {
         match &self.revision {
-            // Locks know a browser's address that has no path as `@NAME`.
-            Revision::Browsed(name) if !name.0.contains('/') => {
-                Self { revision: Revision::Named(name.clone()), ..self.clone() }.key()
+            // A tag of the same name may stand at another commit.
+            Revision::Branch(name) if !name.0.starts_with("refs/") => {
+                let revision = Revision::Named(RefName(format!("refs/heads/{name}")));
+                Self { revision, ..self.clone() }.key()
             }
             _ => self.spell(&self.repository.identity()),
         }

@@ -84,7 +84,7 @@ impl Failure {
             Self::Disk(_, error) => {
                 let why = Invalid::new(
                     format!("a local file can't be used: {error}"),
-                    "check the permissions and the free space",
+                    "check the source's permissions, and that the cache or the temporary directory has room",
                 );
                 diagnostic(Code::SourceUnavailable, &why).with_retry(true)
             }

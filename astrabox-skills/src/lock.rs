@@ -67,12 +67,17 @@ impl Lock {
 
     /// The commit that a source stood at.
     pub fn commit(&self, source: &Source) -> Option<&CommitId> {
-        self.sources.get(&source.key()).map(|pin| &pin.commit)
+        let key = source.key();
+        let entry = self.sources.get(&key).or_else(|| self.entry_under_plain_name(&key));
+        entry.map(|pin| &pin.commit)
     }
 
     /// The sources that another lock has and this one lacks, or has at another commit.
     pub fn lacks<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
-        let differs = |(key, pin): &(&String, &Pin)| self.sources.get(*key) != Some(pin);
+        let differs = |(key, pin): &(&String, &Pin)| match self.sources.get(*key) {
+            Some(own) => own != *pin,
+            None => self.entry_under_plain_name(key).is_none_or(|own| own.commit != pin.commit),
+        };
         other.sources.iter().filter(differs).map(|(key, _)| key.as_str())
     }
 
@@ -84,7 +89,9 @@ impl Lock {
 
     /// This lock without the sources that another has.
     pub fn without(mut self, other: &Self) -> Self {
-        self.sources.retain(|key, _| !other.sources.contains_key(key));
+        self.sources.retain(|key, _| {
+            !other.sources.contains_key(key) && other.entry_under_plain_name(key).is_none()
+        });
         self
     }
 
@@ -100,21 +107,37 @@ impl Lock {
 
     /// The commit that is known without asking. A lock never overrules a pinned source.
     pub(crate) fn pin(&self, source: &Source) -> Option<Pin> {
+        let key = source.key();
+        let under_plain_name = || self.entry_under_plain_name(&key).cloned();
         match &source.revision {
             Revision::Commit(commit) => Some(Pin { commit: commit.clone(), path: RelPath::ROOT }),
-            // Another path of the same branch stays at the same commit.
-            _ => self.sources.get(&source.key()).cloned().or_else(|| {
-                let branch = Source { path: RelPath::ROOT, ..source.clone() }.key();
-                let others = self
-                    .sources
-                    .range(branch.clone()..)
-                    .take_while(|(key, _)| key.starts_with(&branch));
-                others
-                    .filter(|(key, _)| key.split('#').next() == Some(&branch))
-                    .map(|(_, pin)| pin.clone())
-                    .next()
-            }),
+            _ if self.sources.contains_key(&key) => self.sources.get(&key).cloned(),
+            Revision::Browsed(rest) => {
+                let path = rest.as_str().split_once('/').map_or("", |(_, path)| path);
+                Some(Pin { path: path.parse().ok()?, ..under_plain_name()? })
+            }
+            Revision::Branch(_) => under_plain_name().or_else(|| self.pin_of_another_path(source)),
+            _ => self.pin_of_another_path(source),
         }
+    }
+
+    /// Every path of one branch stays at one commit.
+    fn pin_of_another_path(&self, source: &Source) -> Option<Pin> {
+        let branch = Source { path: RelPath::ROOT, ..source.clone() }.key();
+        let from_branch = self.sources.range(branch.clone()..);
+        let mut others = from_branch.take_while(|(key, _)| key.starts_with(&branch));
+        let (_, pin) = others.find(|(key, _)| key.split('#').next() == Some(&branch))?;
+        Some(pin.clone())
+    }
+
+    /// A lock of release 0.1.0 has a package's branch, and a browser's address of a whole branch, under
+    /// `@NAME`. That entry counts until the lock is written again.
+    fn entry_under_plain_name(&self, key: &str) -> Option<&Pin> {
+        let plain = match key.split_once("/-/tree/") {
+            Some((repository, rest)) => format!("{repository}@{}", rest.split('/').next()?),
+            None => key.replacen("@refs/heads/", "@", 1),
+        };
+        self.sources.get(&plain)
     }
 }
 

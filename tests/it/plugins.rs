@@ -1,6 +1,6 @@
 //! Plugins as they are written. The conformance suite shows that the programs load them.
 
-use astrabox::Code;
+use astrabox::{Code, Document, Lock};
 use serde_json::{Value, json};
 use testkit::git::{GitServer, Options, Repo};
 use testkit::{skill, snapshot, visible};
@@ -202,4 +202,38 @@ async fn two_plugins_of_one_name_that_differ_only_in_their_servers_are_a_conflic
     assert_eq!(world.prepare(&agent("./same")).await.unwrap().resolved().plugins.len(), 1);
     let problems = world.prepare(&agent("./other")).await.unwrap_err();
     assert_eq!(codes(&problems), ["PACKAGE_NAME_CONFLICT /packages/1"]);
+}
+
+#[tokio::test]
+async fn a_lock_tells_a_packages_branch_from_a_tag_and_one_of_the_first_release_still_holds() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let commit = |version: &str| {
+        let manifest = json!({ "name": "p", "version": version }).to_string();
+        repo.commit(
+            "main",
+            &[("p/.claude-plugin/plugin.json", manifest), ("s/SKILL.md", skill("s"))],
+        )
+    };
+    let tagged = commit("1.0.0");
+    repo.git(&["tag", "main", &tagged], "");
+    let newest = commit("2.0.0");
+    let package =
+        json!({ "kind": "claude-plugin", "url": repo.url, "branch": "main", "paths": ["p"] });
+    let agent = json!({ "program": "claude-code", "packages": [package] });
+    let browsed = json!({ "program": "pi", "skills": [format!("{}/-/tree/main#s", repo.url)] });
+
+    let repository = repo.url.trim_end_matches(".git");
+    for (agent, key, expected) in
+        [(&agent, "@main#s", &newest), (&agent, "@main#p", &tagged), (&browsed, "@main", &tagged)]
+    {
+        let sources = json!({ format!("{repository}{key}"): { "commit": tagged } });
+        let lock = Document::from_value(&json!({ "version": 1, "sources": sources }));
+        let lock = Lock::parse(&lock).unwrap();
+        let mut world = World::new();
+        world.context = world.context.lock(lock.clone());
+        let prepared = world.prepare(agent).await.unwrap();
+        assert!(prepared.lock().to_json().contains(expected), "{key}");
+        assert_eq!(lock.lacks(prepared.lock()).count(), usize::from(*expected == newest));
+    }
 }

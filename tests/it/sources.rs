@@ -400,7 +400,7 @@ async fn where_a_branch_is_meant_a_tag_of_its_name_does_not_take_its_place() {
         let package = json!({ "kind": "claude-plugin", "url": repo.url, "branch": branch });
         let prepared =
             world.prepare(&json!({ "program": "claude-code", "packages": [package] })).await;
-        let source = format!("{}@{branch}", repo.url).parse().unwrap();
+        let source = format!("{}@refs/heads/{branch}", repo.url).parse().unwrap();
         assert_eq!(prepared.unwrap().lock().commit(&source).unwrap().as_str(), expected);
     }
     for (ending, expected) in
@@ -458,12 +458,15 @@ async fn a_local_skill_comes_without_what_git_ignores() {
 
 #[tokio::test]
 async fn a_local_skill_that_is_named_counts_though_its_directory_is_ignored() {
-    for rules in ["build/\n.env\n", "*\n"] {
+    for rules in ["build/\n.env\n", "*\n.env\n", ".env\nbuild/**\n"] {
         let world = World::with(|builder, root| builder.local_root(root));
         testkit::write(world.root.path().join(".gitignore"), rules);
         testkit::write(world.root.path().join("build/a/SKILL.md"), skill("a"));
+        testkit::write(world.root.path().join("build/a/.env"), "TOKEN=x");
         for source in ["./build/a", ".#build/a"] {
-            assert_eq!(world.skills([source]).await.unwrap(), ["a"]);
+            world.install(&with_skills([source])).await.unwrap();
+            let installed = testkit::snapshot(world.home.join(".claude/skills/a"));
+            assert_eq!(Vec::from_iter(installed.keys()), ["SKILL.md"], "{rules}");
         }
     }
 }

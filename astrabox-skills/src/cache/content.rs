@@ -67,20 +67,33 @@ impl Content {
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Self> {
         let store = &cache.shared.content;
+        let memory = || store.memory.clone().try_acquire_many_owned(size.try_into().ok()?).ok();
         if size <= SMALL_CONTENT
-            && let Ok(_share) = store.memory.clone().try_acquire_many_owned(size as u32)
+            && let Some(share) = memory()
         {
-            let mut bytes = Vec::with_capacity(size as usize);
-            write(&mut bytes)?;
-            return Ok(Self::Memory { bytes, _share });
+            return Self::in_memory(share, write);
         }
-        let extent =
-            store.scratch.lock().unwrap_or_else(PoisonError::into_inner).reserve(size, cache)?;
+        let reserved =
+            store.scratch.lock().unwrap_or_else(PoisonError::into_inner).reserve(size, cache);
+        let extent = match reserved {
+            Ok(extent) => extent,
+            // A container may have no disk to write to but the home.
+            Err(error) => return Self::in_memory(memory().ok_or(error)?, write),
+        };
         let mut writer = BufWriter::with_capacity(1 << 16, extent.writer());
         write(&mut writer)?;
         writer.flush()?;
         drop(writer);
         Ok(Self::Scratch(extent))
+    }
+
+    fn in_memory(
+        share: OwnedSemaphorePermit,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let mut bytes = Vec::with_capacity(share.num_permits());
+        write(&mut bytes)?;
+        Ok(Self::Memory { bytes, _share: share })
     }
 
     pub(super) fn copy(&self, offset: u64, size: u64, to: &mut dyn Write) -> io::Result<()> {

@@ -41,29 +41,26 @@ impl Scratch {
     pub(crate) fn reserve(&mut self, size: u64, cache: &Cache) -> io::Result<Extent> {
         if let Some(file) = self.file.upgrade()
             && self.end < FILE_BYTES
-            && let Ok(extent) = self.extend(file, size)
+            && let Ok(extent) = self.extend(file, self.end, size)
         {
             return Ok(extent);
         }
-        let mut begin = |file: File| {
-            self.end = 0;
-            self.extend(Arc::new(file), size)
-        };
+        let mut begin = |file: File| self.extend(Arc::new(file), 0, size);
         let beside_cache =
             cache.with_room(size, |directory| begin(tempfile::tempfile_in(directory)?));
         beside_cache.or_else(|error| tempfile::tempfile().and_then(begin).map_err(|_| error))
     }
 
-    fn extend(&mut self, file: Arc<File>, size: u64) -> io::Result<Extent> {
+    /// Makes this the file to go on in, unless it has no room. Then nothing changes.
+    fn extend(&mut self, file: Arc<File>, start: u64, size: u64) -> io::Result<Extent> {
         // Where a file system can't allocate ahead, a later write says that it is full.
-        let allocated = rustix::fs::fallocate(&file, FallocateFlags::empty(), self.end, size);
+        let allocated = rustix::fs::fallocate(&file, FallocateFlags::empty(), start, size);
         if let Err(full @ (Errno::NOSPC | Errno::DQUOT)) = allocated {
             return Err(full.into());
         }
         self.file = Arc::downgrade(&file);
-        let extent = Extent { file, start: self.end, size };
-        self.end += size;
-        Ok(extent)
+        self.end = start + size;
+        Ok(Extent { file, start, size })
     }
 }
 

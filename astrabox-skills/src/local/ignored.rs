@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use git2::{Repository, RepositoryOpenFlags};
 use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
 /// A source's directory, and what git knows about it.
 pub(super) struct WorkTree {
@@ -23,9 +23,16 @@ pub(super) struct WorkTree {
 #[derive(Clone, Default)]
 pub(super) struct IgnoreRules {
     /// Outermost first.
-    files: Vec<Rc<Gitignore>>,
+    files: Vec<Rc<IgnoreFile>>,
     /// Whether a directory above is ignored, so that only tracked files count.
     in_ignored_directory: bool,
+}
+
+struct IgnoreFile {
+    /// The directory that its patterns start from.
+    base: PathBuf,
+    lines: Vec<String>,
+    matcher: Gitignore,
 }
 
 impl WorkTree {
@@ -40,7 +47,9 @@ impl WorkTree {
         let repository_top = source.ancestors().find(|directory| directory.join(".git").exists());
         let top = repository_top.unwrap_or(local_root);
         if repository_top.is_some() {
-            rules.add(GitignoreBuilder::new(top).build_global().0);
+            if let Some(global) = gitconfig_excludes_path() {
+                rules.add_file(top, &global);
+            }
             work_tree.read_repository(top, &mut rules);
         }
         let mut directory = top.to_owned();
@@ -114,34 +123,58 @@ impl WorkTree {
     }
 }
 
-impl IgnoreRules {
-    fn add(&mut self, file: Gitignore) {
-        if !file.is_empty() {
-            self.files.push(Rc::new(file));
+impl IgnoreFile {
+    /// Git too skips a line that it can't read.
+    fn new(base: PathBuf, lines: Vec<String>) -> Self {
+        let mut builder = GitignoreBuilder::new(&base);
+        for line in &lines {
+            drop(builder.add_line(None, line));
         }
+        let matcher = builder.build().unwrap_or_else(|_| Gitignore::empty());
+        Self { base, lines, matcher }
     }
 
-    /// Git too skips a line that it can't read, and reads only a regular file.
+    /// The file without a pattern, such as `*`, that ignores a directory and leaves no Skill in it.
+    /// `None` if it has no such pattern.
+    fn without_pattern_for_all_of(&self, directory: &Path) -> Option<Self> {
+        let Match::Ignore(pattern) = self.matcher.matched(directory.join("SKILL.md"), false) else {
+            return None;
+        };
+        let others =
+            self.lines.iter().filter(|line| line.trim_end() != pattern.original().trim_end());
+        let is_ignored = self.matcher.matched(directory, true).is_ignore();
+        is_ignored.then(|| Self::new(self.base.clone(), others.cloned().collect()))
+    }
+}
+
+impl IgnoreRules {
+    /// Git too reads only a regular file.
     fn add_file(&mut self, base: &Path, file: &Path) {
-        if file.is_file() {
-            let mut builder = GitignoreBuilder::new(base);
-            builder.add(file);
-            self.add(builder.build().unwrap_or_else(|_| Gitignore::empty()));
+        if !file.is_file() {
+            return;
         }
+        let bytes = std::fs::read(file).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect();
+        self.files.push(Rc::new(IgnoreFile::new(base.to_owned(), lines)));
     }
 
     /// A directory that is asked for by name counts even if it is ignored, as a build's output is.
-    /// A file of rules that would leave nothing in it, as `*` does, no longer holds there.
+    /// The patterns that would leave nothing in it no longer hold there, and all others still do.
     fn into_named(mut self, directory: &Path) -> Self {
-        self.files.retain(|file| {
-            let ignores = |path: &Path, is_directory| file.matched(path, is_directory).is_ignore();
-            !(ignores(directory, true) && ignores(&directory.join("SKILL.md"), false))
-        });
+        const MOST_PATTERNS: usize = 8;
+        for file in &mut self.files {
+            for _ in 0..MOST_PATTERNS {
+                let Some(narrower) = file.without_pattern_for_all_of(directory) else { break };
+                *file = Rc::new(narrower);
+            }
+        }
         self
     }
 
     fn ignore(&self, path: &Path, is_directory: bool) -> bool {
-        let mut verdicts = self.files.iter().rev().map(|file| file.matched(path, is_directory));
+        let mut verdicts =
+            self.files.iter().rev().map(|file| file.matcher.matched(path, is_directory));
         self.in_ignored_directory
             || matches!(verdicts.find(|verdict| !verdict.is_none()), Some(Match::Ignore(_)))
     }
