@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
+use astrabox::program::Layout;
 use astrabox::{AgentState, Home, ServerState};
 use serde_json::{Value, json};
 
@@ -35,7 +36,7 @@ async fn a_server_that_a_setting_stops_is_written_and_reported_until_that_change
 
 #[tokio::test]
 async fn a_server_whose_filter_could_be_lifted_is_taken_out() {
-    let changes: [fn(&World); 5] = [
+    let changes: [fn(&World); 7] = [
         |world| world.write("opencode.json", r#"{"permission": "allow"}"#),
         |world| {
             world.write(".opencode/opencode.jsonc", r#"{"agent": {"a": {"tools": {"g*": true}}},}"#)
@@ -43,6 +44,8 @@ async fn a_server_whose_filter_could_be_lifted_is_taken_out() {
         |world| {
             world.write(".opencode/agents/a/b.md", "---\npermission:\n  guarded_wip?: ask\n---\n")
         },
+        |world| world.write(".opencode/agents/a.md", b"---\ntools: {g*: true}\n---\ncaf\xe9"),
+        |world| world.write(".opencode/agents/a.md", "---\ntools: {g*: true}\n--- # end\n"),
         |world| world.write(".config/opencode/config.json", "{ not JSON"),
         |world| symlink(world.root.path(), world.home.join(".config/opencode/agents")).unwrap(),
     ];
@@ -85,5 +88,29 @@ async fn a_server_of_ours_that_is_renamed_is_not_taken_for_one_of_the_users() {
     for name in ["my-files", "my_files"] {
         let agent = json!({ "program": "hermes", "mcp_servers": { name: { "command": "x" } } });
         assert_eq!(world.install(&agent).await.unwrap().state, AgentState::Configured);
+    }
+}
+
+#[tokio::test]
+async fn what_only_looks_like_an_obstacle_stops_nothing() {
+    let here = r#"{"env": {"CLAUDE_CONFIG_DIR": "/home/agent/.claude/"}}"#;
+    let elsewhere = r#"{"projects": {"/old": {"disabledMcpServers": ["guarded"]}}}"#;
+    for (program, path, content, warnings) in [
+        ("codex", ".codex/.git/HEAD", "", 0),
+        ("codex", ".codex/.env", "HOME=/home/agent", 0),
+        ("opencode", ".config/opencode/agents/.git/HEAD", "", 0),
+        ("opencode", ".config/opencode/agents/README.md", "# My agents", 0),
+        ("claude-code", ".claude/settings.json", here, 0),
+        ("claude-code", ".claude.json", elsewhere, 1),
+    ] {
+        let mut world = World::new();
+        world.context = world.context.layout(Layout::default().home_path("/home/agent"));
+        world.write(path, content);
+        let report = world.install(&agent(program, "wipe")).await.unwrap();
+        assert_eq!(
+            (report.state, report.diagnostics.len()),
+            (AgentState::Configured, warnings),
+            "{path}"
+        );
     }
 }

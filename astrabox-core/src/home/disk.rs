@@ -169,6 +169,16 @@ pub(super) fn enter(dir: &Dir, name: &OsStr, depth: usize) -> io::Result<Dir> {
     dir.open_dir_nofollow(name)
 }
 
+/// Whether something is mounted anywhere below a directory, as far as it can be read.
+pub(super) fn holds_mount(dir: &Dir, depth: usize) -> bool {
+    dir.entries().into_iter().flatten().flatten().any(|entry| {
+        let name = entry.file_name();
+        Mount::is_at(dir, &name).unwrap_or(false)
+            || (entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && enter(dir, &name, depth).is_ok_and(|inside| holds_mount(&inside, depth - 1)))
+    })
+}
+
 /// The names in a directory, in order.
 pub(super) fn names_in(dir: &Dir) -> io::Result<Vec<OsString>> {
     let names = dir.entries()?.map(|entry| entry.map(|entry| entry.file_name()));

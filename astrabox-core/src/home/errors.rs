@@ -20,7 +20,7 @@ pub(super) fn unwritable(path: &RelPath, error: &io::Error) -> Diagnostic {
     let message = format!("~/{path} can't be written: {error}");
     let help = match error.kind() {
         ErrorKind::ReadOnlyFilesystem => "mount it for writing",
-        ErrorKind::ResourceBusy => "mount the directory above it instead",
+        ErrorKind::ResourceBusy => "it is a mount or holds one; mount a directory above it instead",
         _ => "check the home's permissions and free space, then prepare again; every file is whole",
     };
     Diagnostic::error(Code::HomeUnwritable, &Pointer::ROOT, message, help)

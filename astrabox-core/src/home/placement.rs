@@ -9,10 +9,10 @@ use cap_std::fs::{Dir, MetadataExt};
 use rustix::fs::{Access as Permission, AtFlags};
 
 use super::access::Access;
-use super::disk::Mount;
+use super::disk::{self, Mount};
 use super::errors::Writing;
 use super::ledger::own;
-use super::survey::Survey;
+use super::survey::{OldTree, Survey};
 use crate::{Diagnostic, FileTree, RelPath};
 
 /// The name of a work directory on a mount other than that of `~/.astrabox`. It exists only while a
@@ -68,8 +68,8 @@ impl Placement {
         let mut areas = Areas::new(home, &placement.own)?;
         for swap in &survey.swaps {
             let area = areas.for_child_of(&swap.path.parent())?;
-            if swap.old.is_some() {
-                check_movable(home, &swap.path).writing(&swap.path)?;
+            if let Some(old) = &swap.old {
+                check_movable(home, &swap.path, old).writing(&swap.path)?;
             }
             areas.reserve(&area, swap.new.map_or(0, FileTree::size))?;
             placement.methods.insert(swap.path.clone(), Method::Rename(area));
@@ -184,8 +184,10 @@ fn check_writable(home: &Dir, path: &RelPath) -> io::Result<()> {
 }
 
 /// Moving a directory writes to it, which its owner can always allow.
-fn check_movable(home: &Dir, path: &RelPath) -> io::Result<()> {
-    if is_mounted(home, path)? {
+fn check_movable(home: &Dir, path: &RelPath, old: &OldTree) -> io::Result<()> {
+    let holds_mount =
+        || home.open_dir(path).is_ok_and(|tree| disk::holds_mount(&tree, disk::DEPTH));
+    if is_mounted(home, path)? || (old.holds_work && holds_mount()) {
         return Err(ErrorKind::ResourceBusy.into());
     }
     let found = home.symlink_metadata(path)?;

@@ -7,6 +7,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use serde::{Deserialize, Serialize};
 
+use super::disk;
 use super::ledger::{Content, FileState, file_key, own};
 use super::view::{View, open_file};
 use crate::{Digest, DigestWriter, RelPath, limits};
@@ -193,7 +194,8 @@ impl<'a> Walk<'a> {
             match (found, &dir) {
                 (Some((path, metadata)), Ok(dir)) if metadata.is_dir() => {
                     self.directories.push(path.clone());
-                    self.directory(dir.open_dir_nofollow(path.name()), &path);
+                    // What is on another mount is not ours, whatever it looks like.
+                    self.directory(disk::enter(dir, path.name().as_ref(), disk::DEPTH), &path);
                 }
                 (Some((path, metadata)), _) => self.file(path, metadata),
                 (None, _) if is_ours => self.added(here),

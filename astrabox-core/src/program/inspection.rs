@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Layout, UserFiles};
+use super::{Layout, Setting, UserFiles};
 use crate::plan::Subject;
-use crate::{McpServer, Plugin, PluginName, ServerName, SkillName};
+use crate::{McpServer, Plugin, PluginName, RelPath, ServerName, SkillName};
 
 /// A program's check of a home.
 pub(crate) type HomeCheck = fn(&mut Inspection<'_>);
@@ -40,6 +40,8 @@ pub(crate) struct Obstacle {
 /// From the mildest to the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Effect {
+    /// As `Stopped`, but only where the program is started in a certain directory.
+    StoppedInOneProject,
     /// The program won't load the extension, or not all of it.
     Stopped,
     /// The program would take the server for one of the user's.
@@ -83,6 +85,23 @@ impl<'a> Inspection<'a> {
             Self { layout, files, servers, skills, plugins, obstacles: BTreeMap::new() };
         check(&mut inspection);
         inspection.obstacles
+    }
+
+    /// Runs a check of settings that hold for one project alone.
+    pub(crate) fn for_one_project(&mut self, check: impl FnOnce(&mut Self)) {
+        let known = std::mem::take(&mut self.obstacles);
+        check(self);
+        for (subject, obstacle) in std::mem::replace(&mut self.obstacles, known) {
+            self.add(subject, Effect::StoppedInOneProject, &obstacle.cause);
+        }
+    }
+
+    /// Whether a setting names a directory other than this one of the home.
+    pub(crate) fn points_elsewhere(&self, setting: &Setting<'_>, directory: &RelPath) -> bool {
+        let own = self.layout.sandbox_home().map(|home| format!("{home}/{directory}"));
+        let is_own = own
+            .is_some_and(|own| own.trim_end_matches('/') == setting.text().trim_end_matches('/'));
+        !setting.value.is_null() && *setting.value != "" && !is_own
     }
 
     pub(crate) fn has_filters(&self) -> bool {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::ConfigFile;
 use crate::frontmatter::Frontmatter;
+use crate::text::clip;
 use crate::{Format, RelPath, limits, syntax};
 
 /// How the home writer lets a check see the home.
@@ -13,8 +14,13 @@ pub(crate) trait ReadHome {
     /// A file's bytes, or `None` if there is no such file.
     fn read(&self, path: &RelPath) -> Result<Option<Vec<u8>>, Unreadable>;
 
-    /// What a directory holds, down to a depth at which 1 is its own entries.
-    fn list(&self, directory: &RelPath, depth: usize) -> Result<Vec<RelPath>, Unreadable>;
+    /// The paths below a directory whose names end in `suffix`. At depth 1 are its own entries.
+    fn list(
+        &self,
+        directory: &RelPath,
+        depth: usize,
+        suffix: &str,
+    ) -> Result<Vec<RelPath>, Unreadable>;
 
     /// The keys of a file whose values AstraBox has written.
     fn our_keys(&self, path: &RelPath) -> Vec<&[String]>;
@@ -73,9 +79,13 @@ impl UserFiles<'_> {
 
     /// The fields at the top of a Markdown file.
     pub(crate) fn frontmatter(self, path: RelPath) -> UserConfig {
-        let root = self.0.read(&path).ok().map(|bytes| {
+        let root = self.0.read(&path).ok().and_then(|bytes| {
             let bytes = bytes.unwrap_or_default();
-            Frontmatter::parse(&bytes).map_or(Value::Null, |front| front.to_value())
+            let text = String::from_utf8_lossy(&bytes);
+            // A program may read fields where we can't.
+            let has_none = !text.trim_start_matches('\u{feff}').trim_start().starts_with("---");
+            let fields = Frontmatter::parse(text.as_bytes()).ok().map(|front| front.to_value());
+            fields.or(has_none.then_some(Value::Null))
         });
         UserConfig { path, root }
     }
@@ -103,9 +113,7 @@ impl UserFiles<'_> {
         depth: usize,
         suffix: &str,
     ) -> Result<Vec<RelPath>, Unreadable> {
-        let mut paths = self.0.list(directory, depth)?;
-        paths.retain(|path| path.name().ends_with(suffix));
-        Ok(paths)
+        self.0.list(directory, depth, suffix)
     }
 }
 
@@ -158,8 +166,10 @@ impl UserConfig {
 impl<'a> Setting<'a> {
     /// A member of an object, which is `null` if there is none.
     pub(crate) fn get(&self, key: &str) -> Self {
+        const LONGEST_SHOWN: usize = 80;
+        let shown = clip(key, LONGEST_SHOWN);
         let whole =
-            if self.key.is_empty() { key.to_owned() } else { format!("{}.{key}", self.key) };
+            if self.key.is_empty() { shown.into_owned() } else { format!("{}.{shown}", self.key) };
         Self { file: self.file, key: whole, value: self.value.get(key).unwrap_or(&Value::Null) }
     }
 

@@ -117,6 +117,21 @@ async fn a_mount_that_cannot_take_the_change_is_refused_before_anything_is_writt
     }
 }
 
+#[tokio::test]
+async fn a_skill_that_holds_a_mount_is_not_replaced() {
+    let mut sandbox = Sandbox::new("claude-code");
+    sandbox.write("style/SKILL.md", skill("style"));
+    sandbox.write("style/scripts/run", "mine");
+    let agent = json!({ "skills": ["./style"] });
+    sandbox.prepare(&agent).await;
+    let source = sandbox.root.path().join("style/scripts");
+    let target = sandbox.home.join(".claude/skills/style/scripts");
+    let _scripts = Mount::new(&["--bind", source.to_str().unwrap()], target);
+
+    assert_eq!(install(&sandbox, &json!({})).await.unwrap_err()[0].code, Code::HomeUnwritable);
+    assert_eq!(snapshot(source)["run"], "mine");
+}
+
 /// An overlay refuses to rename a directory that comes from the image.
 #[tokio::test]
 async fn a_home_that_was_prepared_in_an_image_is_updated_in_the_container() {

@@ -126,7 +126,11 @@ impl<'a> Surveyor<'a> {
             None => {
                 let new = if let Some(Entry::Tree(_, tree)) = entry { Some(tree) } else { None };
                 let old = if is_present {
-                    written.map(|content| OldTree { content, seal: state.seal })
+                    written.map(|content| OldTree {
+                        content,
+                        seal: state.seal,
+                        holds_work: state.holds_work,
+                    })
                 } else {
                     None
                 };

@@ -55,6 +55,8 @@ pub(super) struct OldTree {
     pub content: Content,
     /// Its value for the stat cache, if it was unchanged.
     pub seal: Option<Digest>,
+    /// Whether anything in it was changed or added.
+    pub holds_work: bool,
 }
 
 /// An entry of the plan, with its place in this home and what stands there.

@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
 
+use cap_std::fs::{DirEntry, FileType};
+
 use super::{Fate, Surveyor};
 use crate::home::ledger::Ledger;
 use crate::home::view::View;
@@ -27,6 +29,13 @@ impl Surveyor<'_> {
         };
         let subject = &item.subject;
         let (fate, message, help) = match effect {
+            Effect::StoppedInOneProject => (
+                Fate::Loads,
+                format!(
+                    "in one project, the user's {cause} keeps the program from loading the {subject}, or a part of it"
+                ),
+                "change or remove that, if the agent works there",
+            ),
             Effect::Stopped => (
                 Fate::Ignored,
                 format!(
@@ -71,21 +80,24 @@ impl Reader<'_> {
         self.view.resolve(path).map(Some).map_err(|_| Unreadable(path.clone()))
     }
 
-    /// The names in a directory. Anything else has none.
-    fn names(&self, path: &RelPath) -> Result<Vec<RelPath>, Unreadable> {
+    /// The entries of a directory. Anything else has none.
+    fn entries(&self, path: &RelPath) -> Result<Vec<DirEntry>, Unreadable> {
         let (Some(home), Some(real)) = (self.view.home, self.existing(path)?) else {
             return Ok(Vec::new());
         };
         if !home.dir.is_dir(&real) {
             return Ok(Vec::new());
         }
-        let entries = home.dir.read_dir(&real).map_err(|_| Unreadable(path.clone()))?;
-        let children = entries.take(LISTED_ENTRIES + 1).map(|entry| {
-            let name = entry.ok()?.file_name();
-            path.child(name.to_str()?).ok()
-        });
-        children.collect::<Option<_>>().ok_or_else(|| Unreadable(path.clone()))
+        let entries =
+            home.dir.read_dir(&real).and_then(|entries| entries.take(LISTED_ENTRIES + 1).collect());
+        entries.map_err(|_| Unreadable(path.clone()))
     }
+}
+
+/// A link that is named like a file is taken for one, wherever it leads.
+fn may_be_directory(entry: &DirEntry, name: &str) -> bool {
+    let is_one = |kind: FileType| kind.is_dir() || (kind.is_symlink() && !name.contains('.'));
+    name != ".git" && entry.file_type().is_ok_and(is_one)
 }
 
 impl ReadHome for Reader<'_> {
@@ -95,18 +107,33 @@ impl ReadHome for Reader<'_> {
         Ok(file.map(|file| file.bytes))
     }
 
-    fn list(&self, directory: &RelPath, depth: usize) -> Result<Vec<RelPath>, Unreadable> {
+    fn list(
+        &self,
+        directory: &RelPath,
+        depth: usize,
+        suffix: &str,
+    ) -> Result<Vec<RelPath>, Unreadable> {
         let mut found = Vec::new();
+        let mut seen = 0;
         let mut left = VecDeque::from([(directory.clone(), depth)]);
         while let Some((path, depth)) = left.pop_front() {
-            for child in self.names(&path)? {
-                if depth > 1 {
-                    left.push_back((child.clone(), depth - 1));
-                }
-                found.push(child);
-            }
-            if found.len() > LISTED_ENTRIES {
+            let entries = self.entries(&path)?;
+            seen += entries.len();
+            if seen > LISTED_ENTRIES {
                 return Err(Unreadable(directory.clone()));
+            }
+            for entry in entries {
+                let name = entry.file_name();
+                let shown = name.to_string_lossy();
+                let child = || {
+                    let child = name.to_str().and_then(|name| path.child(name).ok());
+                    child.ok_or_else(|| Unreadable(path.clone()))
+                };
+                if depth > 1 && may_be_directory(&entry, &shown) {
+                    left.push_back((child()?, depth - 1));
+                } else if shown.ends_with(suffix) {
+                    found.push(child()?);
+                }
             }
         }
         found.sort();

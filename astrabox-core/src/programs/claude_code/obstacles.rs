@@ -13,7 +13,7 @@ pub(super) fn find(home: &mut Inspection<'_>) {
     }
     let project = home.files.json(home.layout.in_home(".mcp.json"));
     let namesakes = project.at(&["mcpServers"]);
-    home.stops_servers(&namesakes, |server| namesakes.has(server.name.as_str()));
+    home.for_one_project(|home| replaces_servers(home, &namesakes));
 
     let settings = home.files.config(&settings(home.layout));
     if let Some(mistake) = wrongly_typed(&settings) {
@@ -99,22 +99,27 @@ fn in_state_file(home: &mut Inspection<'_>) {
         _ => depth == 1,
     };
     let state = home.files.config_in_part(&servers(home.layout), &is_wanted);
-    if let Some(variable) = moves_settings(&state.at(&["env"])) {
+    if let Some(variable) = moves_settings(home, &state.at(&["env"])) {
         voids_settings(home, &variable);
     }
-    for (_, project) in state.at(&["projects"]).members() {
-        let disabled = project.get("disabledMcpServers");
-        stops_named_servers(home, &disabled, |name, _| disabled.lists(name));
-        let namesakes = project.get("mcpServers");
-        home.stops_servers(&namesakes, |server| namesakes.has(server.name.as_str()));
-    }
+    home.for_one_project(|home| {
+        for (_, project) in state.at(&["projects"]).members() {
+            let disabled = project.get("disabledMcpServers");
+            stops_named_servers(home, &disabled, |name, _| disabled.lists(name));
+            replaces_servers(home, &project.get("mcpServers"));
+        }
+    });
+}
+
+fn replaces_servers(home: &mut Inspection<'_>, namesakes: &Setting<'_>) {
+    home.stops_servers(namesakes, |server| namesakes.has(server.name.as_str()));
 }
 
 /// A variable that has Claude Code take its settings from another file.
-fn moves_settings<'a>(variables: &Setting<'a>) -> Option<Setting<'a>> {
+fn moves_settings<'a>(home: &Inspection<'_>, variables: &Setting<'a>) -> Option<Setting<'a>> {
     let directory = variables.get("CLAUDE_CONFIG_DIR");
     let cowork = variables.get("CLAUDE_CODE_USE_COWORK_PLUGINS");
-    if !directory.value.is_null() && *directory.value != "" {
+    if home.points_elsewhere(&directory, &home.layout.in_root("")) {
         Some(directory)
     } else {
         cowork.is_switched_on().then_some(cowork)
@@ -123,13 +128,15 @@ fn moves_settings<'a>(variables: &Setting<'a>) -> Option<Setting<'a>> {
 
 fn in_environment(home: &mut Inspection<'_>, variables: &Setting<'_>) {
     // It takes the variables from this file, and then the deny rules from the other.
-    if let Some(variable) = moves_settings(variables) {
+    if let Some(variable) = moves_settings(home, variables) {
         home.lifts_filters(&variable, |_| true);
         home.stops_plugins(&variable, |_| true);
     }
     for (name, variable) in variables.members() {
         match name {
-            "CLAUDE_CONFIG_DIR" if !variable.text().is_empty() => home.stops_all_skills(&variable),
+            "CLAUDE_CONFIG_DIR" if home.points_elsewhere(&variable, &home.layout.in_root("")) => {
+                home.stops_all_skills(&variable)
+            }
             _ if !variable.is_switched_on() => {}
             "CLAUDE_CODE_SIMPLE" | "CLAUDE_CODE_SAFE_MODE" => home.stops_everything(&variable),
             "CLAUDE_CODE_DISABLE_ATTACHMENTS" => home.stops_all_skills(&variable),

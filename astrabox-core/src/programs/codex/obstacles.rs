@@ -7,7 +7,7 @@ use crate::{Format, McpServer};
 pub(super) fn find(home: &mut Inspection<'_>) {
     let variables = home.files.dotenv(home.layout.in_root(".env"));
     let other_home = variables.at(&["HOME"]);
-    if !other_home.text().is_empty() && !home.layout.is_moved() {
+    if home.points_elsewhere(&other_home, &home.layout.in_home("")) && !home.layout.is_moved() {
         home.stops_everything(&other_home);
     }
     if home.has_filters() {

@@ -37,10 +37,14 @@ fn in_other_definitions(home: &mut Inspection<'_>, switches: &Setting<'_>) {
         !switches.get(&format!("{}@{}", plugin.name(), plugin.parent().name())).is_false()
     };
     let installed = home.files.list(&home.layout.in_root("installed-plugins"), 3, ".mcp.json");
-    let plugins = installed.into_iter().flatten().filter(is_enabled);
-    for path in plugins.chain([home.layout.in_home(".mcp.json")]) {
-        let definitions = home.files.json(path);
-        let theirs = definitions.at(&["mcpServers"]);
-        home.stops_servers(&theirs, |server| theirs.has(server.name.as_str()));
+    for path in installed.into_iter().flatten().filter(is_enabled) {
+        replaces_servers(home, path);
     }
+    home.for_one_project(|home| replaces_servers(home, home.layout.in_home(".mcp.json")));
+}
+
+fn replaces_servers(home: &mut Inspection<'_>, definitions: RelPath) {
+    let definitions = home.files.json(definitions);
+    let theirs = definitions.at(&["mcpServers"]);
+    home.stops_servers(&theirs, |server| theirs.has(server.name.as_str()));
 }

@@ -7,7 +7,7 @@ use crate::program::{ConfigFile, Inspection, Setting, wildcard_matches};
 pub(super) fn find(home: &mut Inspection<'_>) {
     let variables = home.files.dotenv(home.layout.in_root(".gemini/.env"));
     let other_home = variables.at(&["GEMINI_CLI_HOME"]);
-    if !other_home.text().is_empty() && !home.layout.is_moved() {
+    if home.points_elsewhere(&other_home, &home.layout.in_home("")) && !home.layout.is_moved() {
         home.stops_everything(&other_home);
     }
     let settings = home.files.config(&settings(home.layout));
