@@ -35,10 +35,24 @@ impl Mount {
 
     /// Whether something is mounted on an entry of a directory.
     pub(super) fn is_at(dir: &Dir, name: impl AsRef<OsStr>) -> io::Result<bool> {
-        let (own, parents) = (Self::of(dir, name)?, Self::of(dir, ".")?);
-        // On an overlay, files have the devices of their layers.
-        Ok(if own.id.is_some() { own.id != parents.id } else { own != parents })
+        let name = name.as_ref();
+        // An older kernel doesn't say, and then only another device gives a mount away.
+        is_mount_root(dir, name).map_or_else(|| Ok(Self::of(dir, name)? != Self::of(dir, ".")?), Ok)
     }
+}
+
+#[cfg(target_os = "linux")]
+fn is_mount_root(dir: &Dir, name: &OsStr) -> Option<bool> {
+    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
+    let found =
+        rustix::fs::statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()).ok()?;
+    let is_known = found.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT);
+    is_known.then(|| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_mount_root(_: &Dir, _: &OsStr) -> Option<bool> {
+    None
 }
 
 #[cfg(target_os = "linux")]

@@ -95,7 +95,10 @@ impl UserFiles<'_> {
         let root = self.0.read(&path).ok().map(|bytes| {
             let bytes = bytes.unwrap_or_default();
             let text = String::from_utf8_lossy(&bytes);
-            let lines = text.trim_start_matches('\u{feff}').lines().take(limits::DOCUMENT_VALUES);
+            let lines = text
+                .trim_start_matches('\u{feff}')
+                .split(['\r', '\n'])
+                .take(limits::DOCUMENT_VALUES);
             Value::Object(lines.filter_map(assignment).collect::<Map<_, _>>())
         });
         UserConfig { path, root }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{Scanner, ScannerOptions};
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
 
 use super::{Kind, Member, Node, Style, SyntaxError};
 use crate::limits;
@@ -17,8 +19,13 @@ pub(crate) fn parse_members(
     max_values: usize,
 ) -> Result<Option<Node>, SyntaxError> {
     let text = without_lone_surrogates(text);
-    let mut parser =
-        Parser { text: &text, scanner: scanner(&text), wanted, values_left: max_values };
+    let mut parser = Parser {
+        text: &text,
+        scanner: scanner(&text),
+        scanner_start: 0,
+        wanted,
+        values_left: max_values,
+    };
     let Some(first) = parser.next()? else { return Ok(None) };
     let root = parser.value(Some(first), 0, true)?;
     match parser.next()? {
@@ -29,6 +36,9 @@ pub(crate) fn parse_members(
 
 /// The offset of the first trailing comma, or of the first comment too unless `comments` are fine.
 pub(crate) fn first_liberty(text: &str, comments: bool) -> Option<usize> {
+    if serde_json::from_str::<IgnoredAny>(text).is_ok() {
+        return None;
+    }
     let text = without_lone_surrogates(text);
     let (mut scanner, mut comma) = (scanner(&text), None);
     loop {
@@ -75,6 +85,8 @@ fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
 struct Parser<'a> {
     text: &'a str,
     scanner: Scanner<'a>,
+    /// The offset from which the scanner counts.
+    scanner_start: usize,
     wanted: &'a dyn Fn(&str, usize) -> bool,
     /// How many more values may be built. Those that are only checked cost no memory.
     values_left: usize,
@@ -91,8 +103,33 @@ impl<'a> Parser<'a> {
         }
     }
 
+    fn token_start(&self) -> usize {
+        self.scanner_start + self.scanner.token_start()
+    }
+
+    fn token_end(&self) -> usize {
+        self.scanner_start + self.scanner.token_end()
+    }
+
+    /// Checks the value that starts with this token, and gives its source text.
+    fn skip(&mut self, token: Option<Token<'a>>, depth: usize) -> Result<Node, SyntaxError> {
+        let start = self.token_start();
+        // Programs write strict JSON, which serde_json passes over several times as fast.
+        let mut strict = Deserializer::from_str(&self.text[start..]).into_iter::<IgnoredAny>();
+        let is_container = matches!(token, Some(Token::OpenBrace | Token::OpenBracket));
+        let span = if is_container && matches!(strict.next(), Some(Ok(_))) {
+            self.scanner_start = start + strict.byte_offset();
+            self.scanner = scanner(&self.text[self.scanner_start..]);
+            start..self.scanner_start
+        } else {
+            self.value(token, depth, false)?.span
+        };
+        self.count_value(start)?;
+        Ok(Node { kind: Kind::Text(self.text[span.clone()].to_owned()), span })
+    }
+
     fn explain(&self, error: &jsonc_parser::errors::ParseError) -> SyntaxError {
-        let at = error.range().start;
+        let at = self.scanner_start + error.range().start;
         match self.text.get(at..).and_then(|rest| rest.chars().next()) {
             Some('“' | '”' | '‘' | '’') => {
                 SyntaxError::new("a curly quote; JSON needs `\"`", at)
@@ -102,7 +139,7 @@ impl<'a> Parser<'a> {
     }
 
     fn expected(&self, what: &str) -> SyntaxError {
-        SyntaxError::new(format!("expected {what}"), self.scanner.token_start())
+        SyntaxError::new(format!("expected {what}"), self.token_start())
     }
 
     fn value(
@@ -111,7 +148,7 @@ impl<'a> Parser<'a> {
         depth: usize,
         build: bool,
     ) -> Result<Node, SyntaxError> {
-        let start = self.scanner.token_start();
+        let start = self.token_start();
         if depth > limits::NESTING {
             return Err(SyntaxError::too_deep(start));
         }
@@ -128,7 +165,7 @@ impl<'a> Parser<'a> {
             Some(Token::Null) => Kind::Null,
             _ => return Err(self.expected("a value")),
         };
-        Ok(Node { kind, span: start..self.scanner.token_end() })
+        Ok(Node { kind, span: start..self.token_end() })
     }
 
     fn count_value(&mut self, at: usize) -> Result<(), SyntaxError> {
@@ -145,17 +182,17 @@ impl<'a> Parser<'a> {
                 Some(Token::String(key)) => key,
                 _ => return Err(self.expected("a key in double quotes, or `}`")),
             };
-            let at = self.scanner.token_start();
+            let at = self.token_start();
             if self.next()? != Some(Token::Colon) {
                 return Err(self.expected("`:`"));
             }
             let skipped = build && !(self.wanted)(&key, depth);
             let first = self.next()?;
-            let mut value = self.value(first, depth + 1, build && !skipped)?;
-            if skipped {
-                self.count_value(value.span.start)?;
-                value.kind = Kind::Text(self.text[value.span.clone()].to_owned());
-            }
+            let value = if skipped {
+                self.skip(first, depth + 1)?
+            } else {
+                self.value(first, depth + 1, build)?
+            };
             if build {
                 members.push(Member { key: key.into_owned(), at, value });
             }
