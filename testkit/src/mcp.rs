@@ -55,16 +55,19 @@ fn seen(over: Option<&Request>) -> Value {
     }
 }
 
-/// In hexadecimal, so that no program's quoting of a tool's result can change it.
+/// In hexadecimal, so that no program's quoting of a tool's result can change it, and backwards, so
+/// that the gateway doesn't take a credential out of it.
 fn hex(text: &str) -> String {
-    text.bytes().map(|byte| format!("{byte:02x}")).collect()
+    text.bytes().rev().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// What `inspect` reported, from any text that holds its result.
 pub fn inspected(text: &str) -> Option<Value> {
     let digits = text.split_once("seen:")?.1.split_once(":end")?.0;
-    let bytes =
-        (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok());
+    let bytes = (0..digits.len())
+        .step_by(2)
+        .rev()
+        .map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok());
     serde_json::from_slice(&bytes.collect::<Option<Vec<u8>>>()?).ok()
 }
 

@@ -17,15 +17,17 @@ use spelling::{Comparison, Starts};
 
 /// A shorter value can't be told from ordinary text, and is not searched for.
 const SHORTEST_VALUE: usize = 6;
+/// A shorter start of a value may be a prefix that all tokens of its kind share.
+const SHORTEST_PART: usize = 16;
 /// How many values of one placeholder are kept. A server may still echo one that was rotated.
 const GENERATIONS: usize = 3;
 
 /// Replaces known credentials by their placeholders, in a whole text or in a stream.
 ///
 /// A value is found as it is, and with any of its characters percent-encoded, JSON-escaped (also
-/// twice, as in JSON inside JSON) or HTML-escaped. It is also found inside base64, as HTTP Basic
-/// has it. A value of fewer than six bytes is not searched for, and one that is a plain word or
-/// number only where it stands alone.
+/// inside more JSON) or HTML-escaped. It is found in hex and inside base64, as HTTP Basic has it,
+/// wrapped into lines, and cut short by up to a quarter. A value of fewer than six bytes is not
+/// searched for, and one that is a plain word or number only where it stands alone.
 ///
 /// ```
 /// use astrabox_core::{Scrubber, Withheld};
@@ -49,7 +51,7 @@ pub struct Scrubber {
 struct Credential {
     value: SecretString,
     placeholder: String,
-    /// The texts that give it away: itself, its secret part, and each of those in base64.
+    /// The texts that give it away: itself, its secret part, and each of those in base64 and hex.
     forms: Vec<SecretString>,
 }
 
@@ -194,7 +196,7 @@ impl<'a> Search<'a> {
         let mut longest = Found::Nothing;
         let mut longest_length = 0;
         for (form, placeholder) in self.scrubber.forms() {
-            let Comparison { whole, agreed, is_cut_short } = spelling::compare(form, text);
+            let Comparison { whole, agreed, missing, is_cut_short } = spelling::compare(form, text);
             if is_cut_short && self.end == End::NotYet {
                 return Found::Undecided;
             }
@@ -211,7 +213,9 @@ impl<'a> Search<'a> {
             let mut length = whole;
             if whole.is_none() && agreed >= SHORTEST_VALUE {
                 self.patience = self.patience.saturating_sub(agreed);
-                length = (self.patience == 0).then_some(agreed);
+                // A message may cut a value short, and what it leaves out is then easy to guess.
+                let is_most_of_it = agreed >= SHORTEST_PART && missing <= form.len() / 4;
+                length = (is_most_of_it || self.patience == 0).then_some(agreed);
             }
             if let Some(length) = length.filter(|length| *length > longest_length) {
                 longest = Found::Credential { length, placeholder };
@@ -266,6 +270,10 @@ fn forms(value: &str) -> Vec<SecretString> {
     for encoded in parts.iter().flat_map(|part| base64_forms(part)) {
         forms.push(encoded.replace('+', "-").replace('/', "_"));
         forms.push(encoded);
+    }
+    for part in &parts {
+        let hex: String = part.bytes().map(|byte| format!("{byte:02x}")).collect();
+        forms.extend([hex.to_uppercase(), hex]);
     }
     forms.sort();
     forms.dedup();

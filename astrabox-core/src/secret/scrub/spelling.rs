@@ -14,29 +14,49 @@ pub(super) struct Comparison {
     pub whole: Option<usize>,
     /// The length of the text that agrees with a start of the value.
     pub agreed: usize,
+    /// How many bytes of the value are left after that start.
+    pub missing: usize,
     /// Whether the text ended while it still agreed, so that more of it could change the result.
     pub is_cut_short: bool,
 }
 
+/// The text may be wrapped into lines, as base64 often is.
 pub(super) fn compare(value: &str, text: &[u8]) -> Comparison {
+    const LINE_ENDS: [&[u8]; 4] = [b"\n", b"\r\n", br"\n", br"\r\n"];
+
+    let mut comparison = compare_line(value, text);
+    while comparison.whole.is_none() && comparison.agreed > 0 {
+        let rest = &text[comparison.agreed..];
+        let Some(line_end) = LINE_ENDS.iter().find(|line_end| rest.starts_with(line_end)) else {
+            comparison.is_cut_short |= LINE_ENDS.iter().any(|line_end| line_end.starts_with(rest));
+            break;
+        };
+        let start = comparison.agreed + line_end.len();
+        let next = compare_line(&value[value.len() - comparison.missing..], &text[start..]);
+        comparison.is_cut_short |= next.is_cut_short;
+        if next.agreed == 0 {
+            break;
+        }
+        comparison.whole = next.whole.map(|length| start + length);
+        comparison.agreed = start + next.agreed;
+        comparison.missing = next.missing;
+    }
+    comparison
+}
+
+fn compare_line(value: &str, text: &[u8]) -> Comparison {
     // Up to the first possible escape there is one way to read the text.
     let plain = value
         .bytes()
         .zip(text)
         .take_while(|(byte, other)| byte == *other && !ESCAPE_STARTS.contains(other))
         .count();
-    match text.get(plain) {
-        _ if plain == value.len() => {
-            Comparison { whole: Some(plain), agreed: plain, is_cut_short: false }
-        }
-        Some(byte) if !ESCAPE_STARTS.contains(byte) => {
-            Comparison { whole: None, agreed: plain, is_cut_short: false }
-        }
-        _ => {
-            let start = value.floor_char_boundary(plain);
-            compare_escaped(&value[start..], text, start)
-        }
+    let agreed = value.floor_char_boundary(plain);
+    let missing = value.len() - agreed;
+    if missing > 0 && text.get(plain).is_none_or(|byte| ESCAPE_STARTS.contains(byte)) {
+        return compare_escaped(&value[agreed..], text, agreed);
     }
+    Comparison { whole: (missing == 0).then_some(agreed), agreed, missing, is_cut_short: false }
 }
 
 /// Follows every reading at once: in `%25`, the value's `%` may be one byte of the text or three.
@@ -44,7 +64,8 @@ fn compare_escaped(value: &str, text: &[u8], start: usize) -> Comparison {
     /// Only a value with a long run of backslashes has more readings than a few.
     const MOST_READINGS: usize = 8;
 
-    let mut comparison = Comparison { whole: None, agreed: start, is_cut_short: false };
+    let mut comparison =
+        Comparison { whole: None, agreed: start, missing: value.len(), is_cut_short: false };
     let mut ends = vec![start];
     let mut next_ends = Vec::new();
     for c in value.chars() {
@@ -68,6 +89,7 @@ fn compare_escaped(value: &str, text: &[u8], start: usize) -> Comparison {
         next_ends.dedup();
         let Some(&furthest) = next_ends.last() else { return comparison };
         comparison.agreed = furthest;
+        comparison.missing -= c.len_utf8();
         if next_ends.len() > MOST_READINGS {
             // Taking too much out is the safe side.
             comparison.whole = Some(furthest);
@@ -100,8 +122,10 @@ fn list_escapes(c: char) -> Vec<String> {
 
     let mut escapes = vec![percent.replace('%', "%25"), percent];
     for once in json {
-        let twice = once.replace('\\', "\\\\").replace('"', "\\\"");
-        escapes.extend([twice.replace('/', "\\/"), twice, once]);
+        let escape_again = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
+        let twice = escape_again(&once);
+        let in_html = once.replace('"', "&quot;");
+        escapes.extend([escape_again(&twice), twice.replace('/', "\\/"), twice, in_html, once]);
     }
     if !c.is_alphanumeric() {
         escapes.extend([format!("&#{};", u32::from(c)), format!("&#x{:x};", u32::from(c))]);
@@ -138,7 +162,7 @@ impl Starts {
                 match *spelling.as_bytes() {
                     [a, b, ..] => starts.insert(a, b),
                     [a] => {
-                        for &b in ESCAPE_STARTS.iter().chain([&second]) {
+                        for &b in ESCAPE_STARTS.iter().chain(&[second, b'\r', b'\n']) {
                             starts.insert(a, b);
                         }
                     }

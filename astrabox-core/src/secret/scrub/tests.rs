@@ -62,6 +62,23 @@ fn the_secret_part_of_a_whole_header_is_found_alone() {
 }
 
 #[test]
+fn a_value_is_found_wrapped_in_hex_and_cut_short() {
+    let scrubber = scrubber_of("q7Rk2mXw9TbL4vZc8NdH\"sJf");
+    for echo in [
+        "cTdSazJtWHc5VGJM\nNHZaYzhOZEgic0pm",
+        r"c\r\nTdSazJtWHc5VGJMNHZaYzhOZEgic0pm",
+        "7137526b326d58773954624c34765a63384e644822734a66",
+        r"q7Rk2mXw9TbL4vZc8NdH\&quot;sJf",
+        "q7Rk2mXw9TbL4vZc8Nd",
+    ] {
+        for size in [1, 7, 100] {
+            assert_eq!(streamed(&scrubber, &format!("<{echo}...>"), size), "<HIDDEN...>", "{echo}");
+        }
+    }
+    assert_eq!(scrubbed(&scrubber, "q7Rk2mXw9TbL..."), "q7Rk2mXw9TbL...");
+}
+
+#[test]
 fn a_key_that_is_the_user_of_a_login_is_found_alone() {
     let key = "q7Rk2mXw9TbL4vZc8NdH";
     assert_eq!(scrubbed(&scrubber_of(&format!("{key}:X")), key), "HIDDEN");
