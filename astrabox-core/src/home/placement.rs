@@ -71,7 +71,8 @@ impl Placement {
             if let Some(old) = &swap.old {
                 check_movable(home, &swap.path, old).writing(&swap.path)?;
             }
-            areas.reserve(&area, swap.new.map_or(0, FileTree::size))?;
+            let files = swap.new.into_iter().flat_map(FileTree::iter);
+            areas.reserve(&area, files.map(|(_, file)| file.size()))?;
             placement.methods.insert(swap.path.clone(), Method::Rename(area));
         }
         for rewrite in &survey.rewrites {
@@ -83,7 +84,7 @@ impl Placement {
                 Method::InPlace
             } else {
                 let area = area?;
-                areas.reserve(&area, rewrite.text.len() as u64)?;
+                areas.reserve(&area, [rewrite.text.len() as u64])?;
                 Method::Rename(area)
             };
             placement.methods.insert(path.clone(), method);
@@ -111,7 +112,7 @@ struct Areas<'a> {
     own: &'a WorkArea,
     own_mount: Mount,
     by_parent: BTreeMap<RelPath, WorkArea>,
-    free_bytes: BTreeMap<RelPath, u64>,
+    rooms: BTreeMap<RelPath, Room>,
 }
 
 impl<'a> Areas<'a> {
@@ -119,7 +120,7 @@ impl<'a> Areas<'a> {
         let nearest = nearest_directory(home, &own.directory);
         check_writable(home, &nearest).writing(&own.directory)?;
         let own_mount = mount_of(home, &nearest).writing(&nearest)?;
-        Ok(Self { home, own, own_mount, by_parent: BTreeMap::new(), free_bytes: BTreeMap::new() })
+        Ok(Self { home, own, own_mount, by_parent: BTreeMap::new(), rooms: BTreeMap::new() })
     }
 
     fn for_child_of(&mut self, parent: &RelPath) -> Result<WorkArea, Diagnostic> {
@@ -152,14 +153,44 @@ impl<'a> Areas<'a> {
         Ok(WorkArea { directory: work, access })
     }
 
-    fn reserve(&mut self, area: &WorkArea, bytes: u64) -> Result<(), Diagnostic> {
-        let free = self.free_bytes.entry(area.directory.clone()).or_insert_with(|| {
-            free_bytes(self.home, &nearest_directory(self.home, &area.directory))
-                .unwrap_or(u64::MAX)
+    fn reserve(
+        &mut self,
+        area: &WorkArea,
+        file_sizes: impl IntoIterator<Item = u64>,
+    ) -> Result<(), Diagnostic> {
+        let room = self.rooms.entry(area.directory.clone()).or_insert_with(|| {
+            Room::in_directory(self.home, &nearest_directory(self.home, &area.directory))
         });
-        let left = free.checked_sub(bytes).ok_or(ErrorKind::StorageFull.into());
-        *free = left.writing(&area.directory.parent())?;
-        Ok(())
+        let reserved = file_sizes.into_iter().try_for_each(|size| room.take_file(size));
+        reserved.ok_or(ErrorKind::StorageFull.into()).writing(&area.directory.parent())
+    }
+}
+
+/// What a file system has free. Where it doesn't say, there is no end to it.
+struct Room {
+    block_size: u64,
+    blocks: u64,
+    inodes: u64,
+}
+
+impl Room {
+    fn in_directory(home: &Dir, directory: &RelPath) -> Self {
+        let Some(volume) = home.open(directory).ok().and_then(|dir| rustix::fs::fstatvfs(dir).ok())
+        else {
+            return Self { block_size: 1, blocks: u64::MAX, inodes: u64::MAX };
+        };
+        Self {
+            block_size: volume.f_frsize.max(1),
+            blocks: if volume.f_blocks > 0 { volume.f_bfree } else { u64::MAX },
+            inodes: if volume.f_files > 0 { volume.f_ffree } else { u64::MAX },
+        }
+    }
+
+    /// `None` if it doesn't fit.
+    fn take_file(&mut self, size: u64) -> Option<()> {
+        self.blocks = self.blocks.checked_sub(size.div_ceil(self.block_size))?;
+        self.inodes = self.inodes.checked_sub(1)?;
+        Some(())
     }
 }
 
@@ -195,10 +226,4 @@ fn check_movable(home: &Dir, path: &RelPath, old: &OldTree) -> io::Result<()> {
         return check_writable(home, path);
     }
     Ok(())
-}
-
-/// `None` for a file system that doesn't say.
-fn free_bytes(home: &Dir, directory: &RelPath) -> Option<u64> {
-    let volume = rustix::fs::fstatvfs(home.open(directory).ok()?).ok()?;
-    (volume.f_blocks > 0).then(|| volume.f_bfree.saturating_mul(volume.f_frsize))
 }

@@ -104,7 +104,8 @@ async fn a_mount_that_cannot_take_the_change_is_refused_before_anything_is_writt
     sandbox.write("outside.json", "{}");
     let outside = sandbox.root.path().join("outside.json");
     let large = agent(&"x".repeat(30_000));
-    let mounts: [&dyn Fn() -> Mount; 3] = [
+    let mounts: [&dyn Fn() -> Mount; 4] = [
+        &|| Mount::volume("nr_inodes=2", sandbox.home.join(".claude")),
         &|| Mount::volume("ro", sandbox.home.join(".claude")),
         &|| Mount::volume("size=16k", sandbox.home.join(".claude")),
         &|| Mount::file("bind,ro", &outside, sandbox.home.join(".claude.json")),
