@@ -105,9 +105,8 @@ pub(crate) enum Entry {
 
 /// Where else the program would find the user's entry of the same name.
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "an extension has a few at most")]
 pub(crate) enum Rival {
-    Value(ConfigFile, Selector, Option<Value>),
+    Value(Box<ConfigFile>, Selector, Option<Value>),
     Path(RelPath),
 }
 

@@ -73,8 +73,9 @@ fn count_values(value: &Value) -> usize {
 
 /// An option's keys are a program's, or packages' names, so only the text of its values is judged.
 fn check_option(key: &str, value: &Value, at: &Pointer, problems: &mut Diagnostics) {
-    let holds_credential = !detect::in_prose(key).is_empty()
-        || value.as_str().is_some_and(|text| !detect::in_text(text).is_empty());
+    // An option is written as it is, so `{{public:` would stay in it, and vouches for nothing.
+    let text = value.as_str().unwrap_or_default().replace("public:", "");
+    let holds_credential = !detect::in_prose(key).is_empty() || !detect::in_text(&text).is_empty();
     if holds_credential {
         let help = "remove it: engine options are written to the home as they are";
         problems.push(Diagnostic::error(

@@ -117,7 +117,11 @@ impl<'a> Draft<'a> {
     pub fn rival(&mut self, file: &ConfigFile, path: &[&str], equal: Option<Value>) {
         for candidate in file.candidates() {
             let file = ConfigFile::new(file.format, candidate.clone());
-            self.current.rivals.push(Rival::Value(file, Selector::key(path), equal.clone()));
+            self.current.rivals.push(Rival::Value(
+                Box::new(file),
+                Selector::key(path),
+                equal.clone(),
+            ));
         }
     }
 

@@ -53,7 +53,7 @@ impl Surveyor<'_> {
             Effect::Unfiltered => (
                 Fate::LeftOut,
                 format!("the {subject} is left out: the user's {cause} could lift its tool filter"),
-                "change or remove that and prepare again, or put the server behind the gateway, which filters for itself",
+                "change or remove that and prepare again, or put a Streamable HTTP server behind the gateway, which filters for itself",
             ),
         };
         let warning = Diagnostic::warning(Code::HomeSettingConflict, &item.origin, message, help);

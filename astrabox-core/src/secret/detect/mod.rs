@@ -38,7 +38,9 @@ pub fn in_text(text: &str) -> Vec<Range<usize>> {
 /// The byte ranges of the credentials in the value of a variable, a header or a flag.
 pub fn in_setting(name: &str, value: &str) -> Vec<Range<usize>> {
     let mut found = in_text(value);
-    if let Some(evidence) = Evidence::of(name) {
+    // curl's `--user name:password` is a login.
+    let is_login = matches!(name, "-u" | "--user") && value.contains(':');
+    if let Some(evidence) = Evidence::of(name).or(is_login.then_some(Evidence::Hint)) {
         let typed = references::blank_out(value, PublicMarks::Believed);
         found.extend(values::credential_in(&typed, evidence));
     }
