@@ -74,7 +74,8 @@ pub fn run(bench: &Bench, table: &mut Table) {
     let directory = bench.directory();
     std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).unwrap();
     let result = |size| {
-        json!({ "jsonrpc": "2.0", "id": 1, "result": { "content": [{ "type": "text", "text": "x".repeat(size) }] } }).to_string()
+        let text = String::from_utf8(testkit::prose(1, size)).unwrap();
+        json!({ "jsonrpc": "2.0", "id": 1, "result": { "content": [{ "type": "text", "text": text }] } }).to_string()
     };
     write(directory.join("large/mcp"), result(5_000_000));
     let headers = r#"wrk.headers["Content-Type"] = "application/json"; wrk.headers["Accept"] = "application/json, text/event-stream""#;
@@ -97,9 +98,13 @@ pub fn run(bench: &Bench, table: &mut Table) {
     );
     let proxying = "proxy_pass http://tools; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_set_header Connection ''; proxy_set_header X-Key key;";
     let peer = nginx(&directory, &pool, &format!("location / {{ {proxying} }}"));
-    let server = |name| json!({ "url": format!("http://127.0.0.1:{}/{name}/mcp", upstream.1), "headers": { "X-Key": "key" }, "tools": { "exclude": ["wipe"] } });
+    let server = |name| json!({ "url": format!("http://127.0.0.1:{}/{name}/mcp", upstream.1), "headers": { "X-Key": "{{secret:key}}" }, "tools": { "exclude": ["wipe"] } });
     let desk = bench.desk(&json!({ "program": "shell", "mcp_servers": { "small": server("small"), "large": server("large") } }));
-    let ours = serve(|port| astrabox(&desk, &format!("gateway --listen 127.0.0.1:{port}")));
+    let secret =
+        json!({ "value": "tk_9fQ2mXw7TbL4vZc8NdH3sJf6YpA1gUe5KoB", "hosts": ["127.0.0.1"] });
+    write(desk.join("vault.json"), json!({ "secrets": { "key": secret } }).to_string());
+    let line = |port| format!("gateway --vault vault.json --listen 127.0.0.1:{port}");
+    let ours = serve(|port| astrabox(&desk, &line(port)));
     let both = |path| {
         medians(
             5,
