@@ -12,6 +12,7 @@ mod gateway;
 mod home;
 mod home_in_use;
 mod manual;
+mod native_files;
 mod oauth;
 mod obstacles;
 mod plugins;

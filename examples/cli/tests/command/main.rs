@@ -5,6 +5,7 @@ mod agents;
 mod cost;
 mod homes;
 mod mcp;
+mod output;
 
 use std::process::{Command, Stdio};
 
