@@ -1,6 +1,8 @@
 //! What the command prints, byte for byte. To accept a change, run the tests with
 //! `INSTA_UPDATE=always` and read the diff.
 
+use serde_json::{Deserializer, Value};
+
 use crate::Desk;
 
 const AGENT: &str = r#"
@@ -36,6 +38,14 @@ fn desk() -> Desk {
     desk
 }
 
+/// The order of JSON's keys follows a feature of serde_json's, which any crate in a build may switch on.
+fn with_sorted_keys(printed: String) -> String {
+    let mut values = Deserializer::from_str(&printed).into_iter::<Value>();
+    let Some(Ok(mut value)) = values.next() else { return printed };
+    value.sort_all_objects();
+    format!("{value:#}{}", &printed[values.byte_offset()..])
+}
+
 impl Desk {
     /// Runs each command line, and shows it with its exit code and all that it printed.
     fn transcript(&self, lines: &[&str]) -> String {
@@ -46,7 +56,8 @@ impl Desk {
             } else {
                 self.run(line)
             };
-            let printed = printed.replace(self.0.path().to_str().unwrap(), "DESK");
+            let printed =
+                with_sorted_keys(printed).replace(self.0.path().to_str().unwrap(), "DESK");
             format!("$ astrabox {line}\n{printed}[exit {code}]\n\n")
         };
         lines.iter().map(run).collect()
