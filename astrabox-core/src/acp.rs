@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::agent::{McpServer, ServerName, Template, Transport, Variable};
 use crate::program::Field;
-use crate::{McpServer, ServerName, Template, Transport, Variable};
 
 /// The `mcpCapabilities` that a peer advertised in its answer to `initialize`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

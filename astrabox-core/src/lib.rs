@@ -25,57 +25,44 @@
 #[cfg(not(unix))]
 compile_error!("AstraBox writes homes with Unix modes and owners, and builds on Unix only");
 
+// The layers are listed in docs/architecture.md. Each imports only from lower ones.
 pub mod acp;
-pub mod edit;
-pub mod limits;
-pub mod program;
-pub mod reader;
-
 mod agent;
+pub mod detect;
 mod diagnostic;
 mod document;
 mod files;
-mod frontmatter;
+mod format;
 mod home;
-mod host;
-mod path;
+pub mod limits;
+mod net;
 mod plan;
-mod profile;
-mod programs;
-mod report;
-mod schema;
+pub mod program;
 mod secret;
-mod server;
-mod skill;
-mod source;
-mod syntax;
-mod template;
 mod text;
 
-pub use agent::{Agent, Listed, Package, PackageKind, Selection, SkillEntry};
+pub use agent::{
+    Agent, Author, InlineSkill, Listed, MAX_DESCRIPTION, McpServer, OAuthSettings, Origin,
+    OriginKind, Package, PackageKind, Part, PlatformFields, Plugin, PluginName, PluginServer,
+    Remote, Selection, ServerName, Skill, SkillEntry, SkillName, Slot, Stdio, Template, ToolFilter,
+    Transport, TransportKind, UrlTemplate, Variable,
+};
 pub use diagnostic::{
     Code, Details, Diagnostic, Diagnostics, Invalid, Location, Pointer, Severity,
 };
-pub use document::{Document, Excerpt};
-pub use files::{Digest, DigestWriter, File, FileTree, Storage, Stored};
-pub use frontmatter::Frontmatter;
-pub use home::{Home, Owner, SavedWork};
-pub use host::{DnsName, Endpoint, Host, HostPattern, HttpUrl};
-pub use path::RelPath;
-pub use plan::{Need, Plan, Resolved, Sandbox};
-pub use profile::{Ecosystem, NetworkKind, Networking, RuntimeProfile};
-pub use report::{Action, AgentState, Change, Report, ServerState};
+pub use document::{Document, Excerpt, reader};
+pub use files::{Digest, DigestWriter, File, FileTree, RelPath, Storage, Stored};
+pub use format::{Format, Frontmatter, edit};
+pub use home::{Action, AgentState, Change, Home, Owner, Report, SavedWork, ServerState};
+pub use net::{
+    CommitId, DnsName, Ecosystem, Endpoint, Host, HostPattern, HttpUrl, NetworkKind, Networking,
+    RefName, Repository, Revision, RuntimeProfile, Source,
+};
+pub use plan::{Plan, Resolved};
+pub use program::{Need, Sandbox};
 pub use secrecy::{ExposeSecret, SecretString};
 pub use secret::{
-    GitCredential, Injection, Principal, Scrubber, Secret, SecretRule, StaticVault, Vault,
-    VaultError, Withheld, detect,
+    GitCredential, Injection, Principal, Scrubber, Secret, SecretName, SecretRule, StaticVault,
+    Vault, VaultError, Withheld,
 };
-pub use server::{
-    Author, McpServer, OAuthSettings, Origin, OriginKind, PlatformFields, Remote, ServerName, Slot,
-    Stdio, ToolFilter, Transport, TransportKind,
-};
-pub use skill::{InlineSkill, MAX_DESCRIPTION, Plugin, PluginName, PluginServer, Skill, SkillName};
-pub use source::{CommitId, RefName, Repository, Revision, Source};
-pub use syntax::Format;
-pub use template::{Part, SecretName, Template, UrlTemplate, Variable};
 pub use text::{Printable, suggest};

@@ -1,4 +1,4 @@
-//! Showing text that someone else wrote.
+//! Small rules about text: what a word is, and how to show what someone else wrote.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -46,6 +46,25 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 pub(crate) fn is_word(text: &str, punctuation: &str, max: usize) -> bool {
     (1..=max).contains(&text.len())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Whether a shell would take this for a variable's name.
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    is_word(name, "_", 256) && !name.starts_with(|c: char| c.is_ascii_digit())
+}
+
+/// The offset of the first `}}` that closes no brace of the text's own, as JSON has them.
+pub(crate) fn closing_braces(text: &str) -> Option<usize> {
+    let mut depth = 0_usize;
+    for (at, brace) in text.match_indices(['{', '}']) {
+        match brace {
+            "{" => depth += 1,
+            _ if depth > 0 => depth -= 1,
+            _ if text[at..].starts_with("}}") => return Some(at),
+            _ => {}
+        }
+    }
+    None
 }
 
 /// Gives a checked text type the conversions that all of them share. It needs `Display` and

@@ -11,6 +11,7 @@ mod faults;
 mod gateway;
 mod home;
 mod home_in_use;
+mod layers;
 mod manual;
 mod native_files;
 mod oauth;

@@ -2,7 +2,10 @@
 
 mod read;
 mod rules;
+mod server;
+mod skill;
 mod stored;
+mod template;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,12 +14,17 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{
-    CommitId, InlineSkill, McpServer, Pointer, RefName, RelPath, Repository, Revision, ServerName,
-    SkillName, Source,
-};
+use crate::diagnostic::Pointer;
+use crate::files::RelPath;
+use crate::net::{CommitId, RefName, Repository, Revision, Source};
 
+pub use server::{
+    Author, McpServer, OAuthSettings, Origin, OriginKind, PlatformFields, Remote, ServerName, Slot,
+    Stdio, ToolFilter, Transport, TransportKind,
+};
+pub use skill::{InlineSkill, MAX_DESCRIPTION, Plugin, PluginName, PluginServer, Skill, SkillName};
 pub(crate) use stored::FORMAT;
+pub use template::{Part, Template, UrlTemplate, Variable};
 
 /// An Agent: a program, with the MCP servers, Skills and plugins that it gets.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]

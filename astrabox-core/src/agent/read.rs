@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{Agent, Listed, Package, PackageKind, Selection, SkillEntry, stored};
-use crate::reader::{At, Fields, Reader};
-use crate::{
-    Author, Code, Diagnostic, Diagnostics, Document, InlineSkill, Invalid, McpServer, RelPath,
-    limits,
-};
+use crate::agent::{Author, InlineSkill, McpServer};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Invalid};
+use crate::document::Document;
+use crate::document::reader::{At, Fields, Reader};
+use crate::files::RelPath;
+use crate::limits;
 
 impl Agent {
     /// Reads an Agent. This checks its shape and values only, not what its program or a profile

@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Agent, SkillEntry};
-use crate::{Code, Diagnostic, Diagnostics, Pointer, detect, limits};
+use crate::detect;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
+use crate::limits;
 
 impl Agent {
     /// Says what keeps this Agent from being used, as far as that needs no program, profile or

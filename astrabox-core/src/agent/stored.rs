@@ -12,8 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Agent;
-use crate::template::escape_public_marks;
-use crate::{Code, Diagnostic, Diagnostics, Document, Pointer};
+use crate::agent::template::escape_public_marks;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
+use crate::document::Document;
 
 /// The newest format, which is also how a document without `format` is read.
 pub(crate) const FORMAT: u32 = 2;

@@ -10,7 +10,7 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 
-use crate::RelPath;
+use crate::files::RelPath;
 
 const ROOT: u32 = 0;
 const GROUP_BITS: u32 = 0o070;

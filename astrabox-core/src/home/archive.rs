@@ -8,7 +8,10 @@ use tar::{EntryType, Header};
 use super::ledger::Ledger;
 use super::survey::Survey;
 use super::view::View;
-use crate::{Code, Diagnostic, Diagnostics, File, Plan, Pointer, RelPath, Report};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
+use crate::files::{File, RelPath};
+use crate::home::Report;
+use crate::plan::Plan;
 
 /// Whom the files of an archive belong to. The default is root.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::access;
 use super::view::open_file;
-use crate::RelPath;
+use crate::files::RelPath;
 
 /// Levels of directories that are entered. Each costs a descriptor and some stack.
 pub(super) const DEPTH: usize = 128;

@@ -2,7 +2,8 @@
 
 use std::io::{self, ErrorKind};
 
-use crate::{Code, Diagnostic, Pointer, RelPath};
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::RelPath;
 
 pub(super) fn unreadable(path: &RelPath, why: &str) -> Diagnostic {
     let message = format!("~/{path} can't be used: {why}");

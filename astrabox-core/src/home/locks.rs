@@ -9,8 +9,9 @@ use cap_std::fs::Dir;
 use super::Home;
 use super::errors::{Writing, busy};
 use super::view::open_file;
+use crate::diagnostic::Diagnostic;
+use crate::files::RelPath;
 use crate::program::ProgramLock;
-use crate::{Diagnostic, RelPath};
 
 /// The programs take a lock directory of this age for one whose owner has died.
 const STALE: Duration = Duration::from_secs(10);

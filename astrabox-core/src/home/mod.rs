@@ -11,6 +11,7 @@ mod errors;
 mod ledger;
 mod locks;
 mod placement;
+mod report;
 mod saved;
 mod survey;
 #[cfg(test)]
@@ -24,10 +25,12 @@ use std::{fmt, io};
 
 use cap_std::fs::Dir;
 
-use crate::{Diagnostics, Plan, Report};
+use crate::diagnostic::Diagnostics;
+use crate::plan::Plan;
 pub use archive::Owner;
 use commit::Commit;
 use placement::Placement;
+pub use report::{Action, AgentState, Change, Report, ServerState};
 pub use saved::SavedWork;
 use survey::Survey;
 use view::View;

@@ -13,7 +13,8 @@ use super::disk::{self, Mount};
 use super::errors::Writing;
 use super::ledger::own;
 use super::survey::{OldTree, Survey};
-use crate::{Diagnostic, FileTree, RelPath};
+use crate::diagnostic::Diagnostic;
+use crate::files::{FileTree, RelPath};
 
 /// The name of a work directory on a mount other than that of `~/.astrabox`. It exists only while a
 /// commit runs, or after one was killed.

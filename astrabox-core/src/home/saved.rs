@@ -16,7 +16,8 @@ use super::errors::{Writing, unreadable};
 use super::ledger::own;
 use super::view::open_file;
 use super::{Home, locks};
-use crate::{Diagnostic, RelPath};
+use crate::diagnostic::Diagnostic;
+use crate::files::RelPath;
 
 /// How many earlier copies of a path a new one is compared with.
 const COMPARED_COPIES: usize = 32;

@@ -10,8 +10,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
+use crate::agent::{Agent, Skill};
+use crate::diagnostic::Pointer;
+use crate::document::Document;
+use crate::files::File;
+use crate::home::{Home, Report};
+use crate::plan::{Plan, Resolved};
 use crate::program::{Layout, Registry};
-use crate::{Agent, Document, File, Home, Plan, Pointer, Report, Resolved, Skill};
 
 /// A server and a Skill of two files for each name, all marked with the version.
 fn plan(names: &[&str], version: u8) -> Plan {

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::disk;
 use super::ledger::{Content, FileState, file_key, own};
 use super::view::{View, open_file};
-use crate::{Digest, DigestWriter, RelPath, limits};
+use crate::files::{Digest, DigestWriter, RelPath};
+use crate::limits;
 
 /// For each tree, a digest of its content and of its files' `stat` data when they last agreed.
 /// As with git's index, deleting it costs only time.

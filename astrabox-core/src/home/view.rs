@@ -9,7 +9,10 @@ use cap_std::fs::{Dir, Metadata, OpenOptions};
 
 use super::Home;
 use super::errors::{too_large, unreadable};
-use crate::{Code, Diagnostic, Plan, Pointer, RelPath, limits};
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::RelPath;
+use crate::limits;
+use crate::plan::Plan;
 
 /// A regular file as it was read.
 pub(super) struct FileSnapshot {

@@ -4,10 +4,8 @@ use std::collections::HashMap;
 
 use serde::{Serialize, Serializer};
 
-use crate::{
-    Code, Diagnostic, Diagnostics, McpServer, PackageKind, Pointer, SkillName, Transport,
-    TransportKind,
-};
+use crate::agent::{McpServer, PackageKind, SkillName, Transport, TransportKind};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 
 /// What a program supports. Validation, the JSON Schema and the docs' table all derive from it.
 #[derive(Clone, Debug, Serialize)]

@@ -3,7 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::Draft;
-use crate::{Invalid, McpServer, Part, Slot, Template, Transport, Variable};
+use crate::agent::{McpServer, Part, Slot, Template, Transport, Variable};
+use crate::diagnostic::Invalid;
 
 /// How a program spells one value, or why it can't. The message goes on from the program's name.
 pub type Spelling = Result<Value, Invalid>;

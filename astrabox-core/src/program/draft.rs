@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{ConfigFile, Declaration, HomeCheck, Layout};
-use crate::edit::Selector;
-use crate::plan::{Entry, Item, Rival, Subject};
-use crate::{
-    Code, Diagnostic, Diagnostics, Ecosystem, Endpoint, File, FileTree, McpServer, Need, Plugin,
-    PluginName, Pointer, RelPath, Sandbox, ServerName,
-};
+use crate::agent::{McpServer, Plugin, PluginName, ServerName};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
+use crate::files::{File, FileTree, RelPath};
+use crate::format::edit::Selector;
+use crate::net::{Ecosystem, Endpoint};
+use crate::program::{Entry, Item, Need, Rival, Sandbox, Subject};
 
 /// A plan in the making.
 ///

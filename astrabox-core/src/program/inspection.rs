@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Layout, Setting, UserFiles};
-use crate::plan::Subject;
-use crate::{McpServer, Plugin, PluginName, RelPath, ServerName, SkillName};
+use crate::agent::{McpServer, Plugin, PluginName, ServerName, SkillName};
+use crate::files::RelPath;
+use crate::program::Subject;
 
 /// A program's check of a home.
 pub(crate) type HomeCheck = fn(&mut Inspection<'_>);

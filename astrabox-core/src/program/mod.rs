@@ -3,11 +3,15 @@
 //! A program is one value that implements [`AgentProgram`]. It states what it supports in a
 //! [`Declaration`], and turns extensions into entries of a [`Draft`]. It does no I/O.
 
+mod builtin;
 mod declaration;
 mod dialect;
 mod draft;
+mod entry;
 mod inspection;
 mod place;
+mod sandbox;
+mod schema;
 mod user_files;
 
 use std::collections::BTreeMap;
@@ -15,15 +19,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::agent::{McpServer, Plugin};
+use crate::diagnostic::{Code, Diagnostic, Pointer};
 use crate::text::suggest;
-use crate::{Code, Diagnostic, McpServer, Plugin, Pointer};
 
 pub use declaration::{Declaration, Directory, Field, NameRules, Root, SkillRules};
 pub use dialect::{Spelling, escape_dollars, seconds};
 pub use draft::Draft;
+pub(crate) use entry::{Entry, Item, Rival, Subject};
 pub(crate) use inspection::{Effect, Extensions, HomeCheck, Inspection, Obstacle, PluginOutline};
 pub(crate) use place::ProgramLock;
 pub use place::{ConfigFile, Layout, Place};
+pub use sandbox::{Need, Sandbox};
 pub(crate) use user_files::{
     ReadHome, Setting, Unreadable, UserConfig, UserFiles, wildcard_matches,
 };

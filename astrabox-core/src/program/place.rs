@@ -1,7 +1,8 @@
 //! Where in a home a program's files are.
 
 use super::{Declaration, Directory};
-use crate::{Format, RelPath};
+use crate::files::RelPath;
+use crate::format::Format;
 
 /// Where the home and a program's own directory are. The default suits most embedders.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]

@@ -5,9 +5,10 @@ use std::fmt;
 use serde_json::{Map, Value};
 
 use super::ConfigFile;
-use crate::frontmatter::Frontmatter;
+use crate::files::RelPath;
+use crate::format::{Format, Frontmatter, syntax};
+use crate::limits;
 use crate::text::clip;
-use crate::{Format, RelPath, limits, syntax};
 
 /// How the home writer lets a check see the home.
 pub(crate) trait ReadHome {

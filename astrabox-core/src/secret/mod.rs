@@ -1,11 +1,11 @@
 //! Credentials: where they are kept, and how they are kept out of everything else.
 
-pub mod detect;
-
+mod name;
 mod scrub;
 mod static_vault;
 mod vault;
 
+pub use name::SecretName;
 pub use scrub::{Scrubber, Withheld};
 pub use static_vault::StaticVault;
 pub use vault::{GitCredential, Injection, Principal, Secret, SecretRule, Vault, VaultError};

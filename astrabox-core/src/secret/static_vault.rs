@@ -12,9 +12,11 @@ use futures_channel::oneshot;
 use secrecy::SecretString;
 
 use super::{GitCredential, Principal, Secret, SecretRule, Vault, VaultError};
-use crate::reader::{At, Reader};
-use crate::server::header_name;
-use crate::{Diagnostics, Document, Pointer, Repository, SecretName};
+use crate::diagnostic::{Diagnostics, Pointer};
+use crate::document::Document;
+use crate::document::reader::{At, Reader};
+use crate::net::{Repository, header_name};
+use crate::secret::SecretName;
 
 /// A vault for one tenant: every principal may use everything in it. The default is empty.
 #[derive(Clone, Debug, Default)]

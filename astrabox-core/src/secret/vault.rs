@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Diagnostic, Digest, Host, HostPattern, Pointer, Repository, SecretName};
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::Digest;
+use crate::net::{Host, HostPattern, Repository};
+use crate::secret::SecretName;
 
 /// The embedder's store of credentials. Every call says on whose behalf it is made.
 #[async_trait]

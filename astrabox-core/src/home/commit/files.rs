@@ -7,12 +7,13 @@ use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::OpenOptions;
 
 use super::{Commit, Durability, Outcome};
+use crate::diagnostic::Diagnostic;
+use crate::files::RelPath;
 use crate::home::errors::Writing;
 use crate::home::placement::{Method, Placement, WorkArea};
 use crate::home::survey::{Rewrite, Survey};
 use crate::home::view::{FileSnapshot, View};
 use crate::home::{access, disk, saved};
-use crate::{Diagnostic, RelPath};
 
 impl Commit<'_> {
     /// Writes the new text of each file that will be renamed, and returns where.

@@ -21,7 +21,10 @@ use super::survey::Survey;
 use super::trees::StatCache;
 use super::view::View;
 use super::{Home, disk};
-use crate::{Change, Diagnostic, Diagnostics, Digest, Plan, RelPath, Report};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::files::{Digest, RelPath};
+use crate::home::{Change, Report};
+use crate::plan::Plan;
 use retire::Retired;
 use trees::StagedTree;
 

@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::Commit;
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::{Digest, RelPath};
 use crate::home::errors::Writing;
 use crate::home::ledger::{Content, Ledger, own};
 use crate::home::placement::{WORK_DIRECTORY, WorkArea};
@@ -13,7 +15,6 @@ use crate::home::trees::{self, TreeKind};
 use crate::home::view::View;
 use crate::home::{disk, saved};
 use crate::program::Place;
-use crate::{Code, Diagnostic, Digest, Pointer, RelPath};
 
 /// A tree in a work area's `retired` directory.
 pub(super) struct Retired {

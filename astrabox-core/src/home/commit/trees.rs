@@ -9,6 +9,8 @@ use rayon::prelude::*;
 
 use super::retire::Retired;
 use super::{Commit, Outcome, Published};
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::{Digest, File, FileTree, RelPath};
 use crate::home::access::Access;
 use crate::home::disk;
 use crate::home::errors::{Writing, unwritable};
@@ -16,7 +18,6 @@ use crate::home::ledger::file_key;
 use crate::home::placement::{Placement, WorkArea};
 use crate::home::survey::Swap;
 use crate::home::trees::{self, Stamp, StatCache};
-use crate::{Code, Diagnostic, Digest, File, FileTree, Pointer, RelPath};
 
 pub(super) struct StagedTree {
     path: RelPath,

@@ -5,7 +5,8 @@
 
 use std::io::{self, BufRead};
 
-use crate::{Digest, RelPath, limits};
+use crate::files::{Digest, RelPath};
+use crate::limits;
 
 /// The longest path that the ledger holds as it is.
 const LONGEST_KEY: usize = 255;

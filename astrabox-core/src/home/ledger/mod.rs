@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::errors::{too_large, unreadable};
 use super::view::View;
-use crate::edit::{Scaffold, Selector};
-use crate::{Code, Diagnostic, Digest, File, FileTree, Pointer, RelPath, limits};
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::{Digest, File, FileTree, RelPath};
+use crate::format::edit::{Scaffold, Selector};
+use crate::limits;
 pub(super) use long_paths::file_key;
 
 /// The newest format. It differs from the first only for [`long_paths`], and is written only for them.

@@ -4,11 +4,12 @@ use serde_json::json;
 
 use super::found::Found;
 use super::{Claim, OldTree, Surveyor, Swap};
-use crate::edit::Edit;
+use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::files::RelPath;
+use crate::format::edit::Edit;
 use crate::home::ledger::{Record, Slot};
-use crate::plan::{Entry, Item, Subject};
-use crate::program::Place;
-use crate::{Action, Change, Code, Diagnostic, Pointer, RelPath};
+use crate::home::{Action, Change};
+use crate::program::{Entry, Item, Place, Subject};
 
 impl<'a> Surveyor<'a> {
     pub(super) fn claim(&mut self, item: &Item, Claim { entry, slot, content, found }: Claim<'a>) {

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::edit::{Config, Edit, EditError, Selector};
+use crate::diagnostic::{Code, Diagnostic, Location, Pointer};
+use crate::files::RelPath;
+use crate::format::Format;
+use crate::format::edit::{Config, Edit, EditError, Selector};
 use crate::home::errors::{too_large, unreadable};
 use crate::home::ledger::FileRecord;
 use crate::home::view::{FileSnapshot, View};
-use crate::plan::Rival;
-use crate::program::{ConfigFile, Place, ProgramLock};
-use crate::{Code, Diagnostic, Format, Location, Plan, Pointer, RelPath};
+use crate::plan::Plan;
+use crate::program::{ConfigFile, Place, ProgramLock, Rival};
 
 pub(super) struct Configs<'a> {
     view: View<'a>,

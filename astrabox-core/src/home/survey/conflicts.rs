@@ -1,9 +1,10 @@
 //! The user's own entries that have the name of an extension of ours. They stay, and ours is left out.
 
 use super::{Claim, Surveyor, neighbours};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::files::RelPath;
 use crate::home::ledger::Slot;
-use crate::plan::{Entry, Item, Rival, Subject};
-use crate::{Code, Diagnostic, RelPath};
+use crate::program::{Entry, Item, Rival, Subject};
 
 impl Surveyor<'_> {
     /// Whether an extension must be left out. If so, the report says why.

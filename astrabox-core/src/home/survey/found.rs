@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::Surveyor;
+use crate::diagnostic::Diagnostic;
+use crate::files::Digest;
 use crate::home::ledger::{Content, Slot};
 use crate::home::trees::{self, TreeKind};
-use crate::plan::Subject;
-use crate::program::ConfigFile;
-use crate::{Diagnostic, Digest};
+use crate::program::{ConfigFile, Subject};
 
 #[derive(Default)]
 pub(super) struct Found {

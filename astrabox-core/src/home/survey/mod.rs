@@ -15,11 +15,11 @@ use super::ledger::{Content, Ledger, Slot};
 use super::saved;
 use super::trees::StatCache;
 use super::view::View;
-use crate::plan::{Entry, Item, Subject};
-use crate::program::{Obstacle, Place, ProgramLock};
-use crate::{
-    AgentState, Diagnostic, Diagnostics, Digest, FileTree, Plan, RelPath, Report, ServerState,
-};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::files::{Digest, FileTree, RelPath};
+use crate::home::{AgentState, Report, ServerState};
+use crate::plan::Plan;
+use crate::program::{Entry, Item, Obstacle, Place, ProgramLock, Subject};
 use configs::Configs;
 pub(super) use configs::Rewrite;
 use found::Found;

@@ -5,8 +5,9 @@ use std::io::Read;
 
 use cap_std::fs::Dir;
 
+use crate::files::RelPath;
+use crate::format::Frontmatter;
 use crate::home::view::open_file;
-use crate::{Frontmatter, RelPath};
 
 /// Directories to look into. An agent may have left any number of them.
 const DIRECTORIES: usize = 4096;

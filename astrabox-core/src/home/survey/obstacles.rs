@@ -7,11 +7,14 @@ use std::io::ErrorKind;
 use cap_std::fs::{DirEntry, FileType};
 
 use super::{Fate, Surveyor};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::files::RelPath;
 use crate::home::ledger::Ledger;
 use crate::home::view::View;
-use crate::plan::{Item, Subject};
-use crate::program::{Effect, Inspection, Obstacle, ReadHome, Unreadable, UserFiles};
-use crate::{Code, Diagnostic, Plan, RelPath};
+use crate::plan::Plan;
+use crate::program::{
+    Effect, Inspection, Item, Obstacle, ReadHome, Subject, Unreadable, UserFiles,
+};
 
 /// How many entries a check may find below one directory.
 const LISTED_ENTRIES: usize = 4096;

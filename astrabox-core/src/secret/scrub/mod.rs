@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::detect;
+use crate::detect;
 use crate::text::clip;
 use spelling::{Comparison, Starts};
 

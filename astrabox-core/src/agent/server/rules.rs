@@ -1,0 +1,101 @@
+//! The rules that a server must meet before it is written where a sandbox can read it.
+
+use std::ops::Range;
+
+use super::{McpServer, Slot, Transport};
+use crate::detect;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::limits;
+
+impl McpServer {
+    /// Refuses each typed credential, without repeating it, and lists past their limit.
+    pub fn check_rules(&self) -> Diagnostics {
+        if let Some(too_long) = self.check_lengths() {
+            return too_long.into();
+        }
+        let mut problems = Diagnostics::new();
+        let help = "keep it in the vault, and write `{{secret:NAME}}` in its place; \
+                    if it is no secret, write `{{public:TEXT}}`";
+        let mut places: Vec<_> = self.transport.typed_credentials().map(|(slot, _)| slot).collect();
+        places.dedup();
+        for slot in places {
+            let at = slot.pointer(&self.origin);
+            problems.push(Diagnostic::error(
+                Code::InvalidRequest,
+                &at,
+                "the value holds a credential",
+                help,
+            ));
+        }
+        let client_id = self.platform.oauth.as_ref().and_then(|oauth| oauth.client_id.as_ref());
+        if client_id.is_some_and(|id| !detect::in_prose(id).is_empty()) {
+            let at = self.origin.field(&["oauth", "client_id"]);
+            let help = "write the client's id; its secret is given at sign-in";
+            problems.push(Diagnostic::error(
+                Code::InvalidRequest,
+                &at,
+                "the value holds a credential",
+                help,
+            ));
+        }
+        if self.names().any(|name| !detect::in_prose(name).is_empty()) {
+            let message =
+                "the name of the server, or of a variable, header or tool, holds a credential";
+            problems.push(Diagnostic::error(
+                Code::InvalidRequest,
+                &self.origin.pointer,
+                message,
+                "remove it",
+            ));
+        }
+        problems
+    }
+
+    /// The texts that are written to a home, and are no values.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.transport.values().into_iter().filter_map(|(slot, _)| match slot {
+            Slot::Env(name) | Slot::Header(name) => Some(name),
+            _ => None,
+        });
+        let tools = self.tools.include.iter().flatten().chain(&self.tools.exclude);
+        keys.chain(tools.map(String::as_str)).chain([self.name.as_str()])
+    }
+
+    fn check_lengths(&self) -> Option<Diagnostic> {
+        let lists = match &self.transport {
+            Transport::Stdio(stdio) => vec![("args", stdio.args.len()), ("env", stdio.env.len())],
+            Transport::Http(remote) | Transport::Sse(remote) => {
+                vec![("headers", remote.headers.len())]
+            }
+        };
+        let (key, _) = lists.into_iter().find(|(_, length)| *length > limits::SERVER_VALUES)?;
+        let message = format!("there are more than {} entries", limits::SERVER_VALUES);
+        Some(Diagnostic::error(
+            Code::LimitExceeded,
+            &self.origin.field(&[key]),
+            message,
+            "remove some",
+        ))
+    }
+}
+
+impl Transport {
+    /// Each credential that is typed into a value, with the value's place.
+    pub fn typed_credentials(&self) -> impl Iterator<Item = (Slot<'_>, String)> {
+        let mut flag: Option<String> = None;
+        self.values().into_iter().flat_map(move |(slot, value)| {
+            let text = value.to_string();
+            let is_flag = matches!(slot, Slot::Arg(_)) && text.starts_with('-');
+            let found: Vec<Range<usize>> = match (slot, flag.take()) {
+                (Slot::Env(name) | Slot::Header(name), _) => detect::in_setting(name, &text),
+                (Slot::Arg(_), Some(flag)) if !is_flag => detect::in_setting(&flag, &text),
+                (Slot::Arg(_), _) => detect::in_argument(&text),
+                _ => detect::in_text(&text),
+            };
+            if is_flag && !text.contains(['=', ' ']) {
+                flag = Some(text.clone());
+            }
+            found.into_iter().map(move |range| (slot, text[range].to_owned()))
+        })
+    }
+}

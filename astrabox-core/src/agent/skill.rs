@@ -1,0 +1,181 @@
+//! Skills and plugins as they are ready to install.
+
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::agent::McpServer;
+use crate::diagnostic::{Invalid, Pointer};
+use crate::document::reader::{Fields, Reader};
+use crate::files::{File, FileTree, RelPath};
+use crate::format::edit::quote;
+use crate::net::Source;
+use crate::text::{is_word, string_type};
+
+/// The longest description that the Agent Skills specification allows, in characters.
+pub const MAX_DESCRIPTION: usize = 1024;
+
+/// A Skill that every program loads under one name.
+#[derive(Clone, Debug)]
+pub struct Skill {
+    /// Its name, which is also its directory's and its frontmatter's.
+    pub name: SkillName,
+    /// The entry of the Agent that gave it.
+    pub origin: Pointer,
+    /// Its own directory, unless it is inline.
+    pub source: Option<Source>,
+    /// Its files, `SKILL.md` among them.
+    pub files: FileTree,
+}
+
+/// A plugin, converted for the program that its package's kind names.
+#[derive(Clone, Debug)]
+pub struct Plugin {
+    /// Its name, which is also its manifest's.
+    pub name: PluginName,
+    /// The entry of the Agent that gave it.
+    pub origin: Pointer,
+    /// Its files.
+    pub files: FileTree,
+    /// The MCP servers that it starts.
+    pub servers: Vec<PluginServer>,
+}
+
+impl Plugin {
+    /// Whether two plugins would install the same, wherever they came from. A program may write the
+    /// servers itself, so equal files are not enough.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        let servers = |plugin: &Self| -> Vec<Value> {
+            let describe = |PluginServer { server, native }: &PluginServer| {
+                json!([server.name, server, native])
+            };
+            plugin.servers.iter().map(describe).collect()
+        };
+        self.files.digest() == other.files.digest() && servers(self) == servers(other)
+    }
+}
+
+/// An MCP server of a plugin.
+#[derive(Clone, Debug)]
+pub struct PluginServer {
+    /// What AstraBox understands of it.
+    pub server: McpServer,
+    /// Its fields that only the program understands.
+    pub native: Map<String, Value>,
+}
+
+/// A Skill that is written out in the Agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InlineSkill {
+    /// Its name.
+    pub name: SkillName,
+    /// When the model should use it.
+    #[schemars(length(min = 1, max = 1024))]
+    pub description: String,
+    /// The body of its SKILL.md.
+    pub instructions: String,
+}
+
+impl InlineSkill {
+    pub(crate) fn read(reader: &mut Reader, fields: &mut Fields<'_>) -> Option<Self> {
+        let name = fields.require(reader, "name").and_then(|at| reader.parse(&at));
+        let description = fields.require(reader, "description").and_then(|at| {
+            let text = reader.text(&at)?.trim();
+            if text.is_empty() || text.encode_utf16().count() > MAX_DESCRIPTION {
+                let message = format!("a description has 1 to {MAX_DESCRIPTION} characters");
+                reader.invalid(&at.pointer, message, "say briefly when the Skill should be used");
+            }
+            Some(text.to_owned())
+        });
+        let instructions = fields.require(reader, "instructions").and_then(|at| reader.text(&at));
+        Some(Self {
+            name: name?,
+            description: description?,
+            instructions: instructions?.to_owned(),
+        })
+    }
+
+    /// Its SKILL.md.
+    pub fn text(&self) -> String {
+        let (name, description) = (quote(self.name.as_str()), quote(&self.description));
+        // Some programs end the frontmatter at the first `---`, wherever it stands.
+        let description = description.replace("---", "-\\u002d-");
+        let end = if self.instructions.ends_with('\n') { "" } else { "\n" };
+        format!("---\nname: {name}\ndescription: {description}\n---\n\n{}{end}", self.instructions)
+    }
+
+    /// The Skill to install.
+    pub fn to_skill(&self, origin: Pointer) -> Skill {
+        let files = FileTree::from_iter([(RelPath::trusted("SKILL.md"), File::new(self.text()))]);
+        Skill { name: self.name.clone(), origin, source: None, files }
+    }
+}
+
+/// A name after the Agent Skills specification: up to 64 lower-case letters and digits, joined by
+/// single hyphens.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SkillName(String);
+
+impl SkillName {
+    /// The nearest valid name, if the text has an ASCII letter or a digit.
+    pub fn nearest(text: &str) -> Option<Self> {
+        let words =
+            text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+        let name = name[..name.len().min(64)].trim_end_matches('-');
+        (!name.is_empty()).then(|| Self(name.to_owned()))
+    }
+}
+
+impl FromStr for SkillName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match Self::nearest(text) {
+            Some(name) if name.0 == text => Ok(name),
+            nearest => Err(Invalid::new(
+                "a Skill's name is up to 64 lower-case letters and digits, joined by single hyphens",
+                format!("name it `{}`", nearest.as_ref().map_or("my-skill", Self::as_str)),
+            )),
+        }
+    }
+}
+
+/// A plugin's name: up to 64 ASCII letters, digits, `-` and `_`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PluginName(String);
+
+impl PluginName {
+    /// The text if it is valid, else the nearest name that is.
+    pub fn nearest(text: &str) -> Option<Self> {
+        text.parse().ok().or_else(|| SkillName::nearest(text).map(|name| Self(name.0)))
+    }
+}
+
+impl FromStr for PluginName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        is_word(text, "-_", 64).then(|| Self(text.to_owned())).ok_or_else(|| {
+            Invalid::new("this is not a plugin's name", "use up to 64 letters, digits, `-` and `_`")
+        })
+    }
+}
+
+impl From<&SkillName> for RelPath {
+    fn from(name: &SkillName) -> Self {
+        Self::trusted(name.as_str())
+    }
+}
+
+impl From<&PluginName> for RelPath {
+    fn from(name: &PluginName) -> Self {
+        Self::trusted(name.as_str())
+    }
+}
+
+string_type!(SkillName, "Lower-case letters and digits, joined by single hyphens.");
+string_type!(PluginName, "The name of a plugin.");

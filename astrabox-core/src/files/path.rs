@@ -1,0 +1,124 @@
+//! Paths that can't leave the directory they are joined to.
+
+use std::borrow::Borrow;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::diagnostic::Invalid;
+use crate::limits;
+use crate::text::string_type;
+
+/// A relative path of plain names: no `..`, no `.git`, no control character. The default is the
+/// directory itself.
+///
+/// Parsing drops `./` and slashes that are leading, trailing or doubled.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RelPath(String);
+
+impl RelPath {
+    /// The directory itself.
+    pub const ROOT: Self = Self(String::new());
+
+    /// A path that this crate spells out, or builds from names that are already checked.
+    pub(crate) fn trusted(path: impl Into<String>) -> Self {
+        let path = path.into();
+        debug_assert_eq!(path.parse::<Self>().map(|parsed| parsed.0), Ok(path.clone()));
+        Self(path)
+    }
+
+    /// Whether this is the directory itself.
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// This path, then the other.
+    pub fn join(&self, other: &Self) -> Self {
+        match (self.is_root(), other.is_root()) {
+            (true, _) => other.clone(),
+            (_, true) => self.clone(),
+            _ => Self(format!("{self}/{other}")),
+        }
+    }
+
+    /// This path, then one name that comes from outside.
+    pub fn child(&self, name: &str) -> Result<Self, Invalid> {
+        check_name(name)?;
+        let child = self.join(&Self(name.to_owned()));
+        child.check_size().map(|()| child)
+    }
+
+    /// The names, outermost first.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split('/').filter(|name| !name.is_empty())
+    }
+
+    /// The last name; empty for the directory itself.
+    pub fn name(&self) -> &str {
+        self.names().next_back().unwrap_or_default()
+    }
+
+    /// The path without its last name.
+    pub fn parent(&self) -> Self {
+        Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned())
+    }
+
+    /// The directories above this path, outermost first and without the root.
+    pub fn ancestors(&self) -> impl DoubleEndedIterator<Item = Self> {
+        self.0.match_indices('/').map(|(at, _)| Self(self.0[..at].to_owned()))
+    }
+
+    /// What follows `base`, if this path is `base` or lies in it.
+    pub fn strip(&self, base: &Self) -> Option<Self> {
+        let rest = self.0.strip_prefix(&base.0)?;
+        let rest = if base.is_root() || rest.is_empty() { rest } else { rest.strip_prefix('/')? };
+        Some(Self(rest.to_owned()))
+    }
+
+    fn check_size(&self) -> Result<(), Invalid> {
+        if self.0.len() > limits::PATH_BYTES || self.names().count() > limits::PATH_DEPTH {
+            let (depth, bytes) = (limits::PATH_DEPTH, limits::PATH_BYTES);
+            let message = format!("a path has more than {depth} levels or {bytes} bytes");
+            return Err(Invalid::new(message, "shorten it"));
+        }
+        Ok(())
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Invalid> {
+    // macOS ignores these characters in a name, so `.g\u{200c}it` would be `.git` there.
+    let ignored = |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let git =
+        name.chars().filter(|c| !ignored(*c)).map(|c| c.to_ascii_lowercase()).eq(".git".chars());
+    let odd = name.contains(|c: char| c == '/' || (c.is_control() && c != '\r'));
+    if git || odd || matches!(name, "" | "." | "..") || name.len() > 255 {
+        let help =
+            "use names of up to 255 bytes, other than `..` and `.git`, with no control character";
+        return Err(Invalid::new(format!("a path can't hold the name `{name}`"), help));
+    }
+    Ok(())
+}
+
+impl FromStr for RelPath {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let names: Vec<&str> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        names.iter().try_for_each(|name| check_name(name))?;
+        let path = Self(names.join("/"));
+        path.check_size().map(|()| path)
+    }
+}
+
+impl AsRef<Path> for RelPath {
+    fn as_ref(&self) -> &Path {
+        Path::new(if self.is_root() { "." } else { &self.0 })
+    }
+}
+
+impl Borrow<str> for RelPath {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+string_type!(RelPath, "A relative path without `..`.");

@@ -1,0 +1,8 @@
+//! JSON, TOML, YAML and frontmatter: reading them with their places, and editing them in place.
+
+pub mod edit;
+mod frontmatter;
+pub(crate) mod syntax;
+
+pub use frontmatter::Frontmatter;
+pub use syntax::Format;

@@ -1,0 +1,110 @@
+//! What applying a plan changed, or would change.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::diagnostic::Diagnostics;
+use crate::files::RelPath;
+use crate::text::Printable;
+
+/// What applying a plan changed, or would change. It displays as a diff of entries, which shows
+/// our values and never the user's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The changes. Empty if the home was as the plan wants it.
+    pub changes: Vec<Change>,
+    /// Each server's state, by name.
+    pub servers: BTreeMap<String, ServerState>,
+    /// The Agent's state as a whole.
+    pub state: AgentState,
+    /// Warnings, such as conflicts with the user's entries.
+    pub diagnostics: Diagnostics,
+}
+
+/// A change to one entry.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// What happens to it.
+    pub action: Action,
+    /// The file or directory, from the home.
+    pub path: RelPath,
+    /// The entry's keys in that file, if it is not the whole of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The new value of such an entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+    /// Where someone's edits to it are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved: Option<RelPath>,
+}
+
+/// What happens to an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// It is new.
+    Create,
+    /// The plan wants something else there now.
+    Update,
+    /// Someone changed it, and it is put back.
+    Restore,
+    /// The plan no longer wants it.
+    Remove,
+}
+
+/// Whether the program will start a server as the Agent defines it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerState {
+    /// It will.
+    Configured,
+    /// It is left out: the user has an entry of that name, or a setting that would lift its filter.
+    Conflict,
+    /// It is written, and the program won't load it until the user changes a file of theirs.
+    Ignored,
+    /// It is listed for scripts to read.
+    ExportOnly,
+}
+
+/// How much of an Agent the home holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgentState {
+    /// All of it.
+    #[default]
+    Configured,
+    /// Some extensions are in conflict, or in a file that the program ignores.
+    PartlyConfigured,
+    /// Every extension is.
+    NotConfigured,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.changes.is_empty() {
+            return writeln!(f, "nothing to change");
+        }
+        self.changes.iter().try_for_each(|change| writeln!(f, "{}", Printable(&change.to_string())))
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let action = match self.action {
+            Action::Create => "+ create ",
+            Action::Update => "~ update ",
+            Action::Restore => "! restore",
+            Action::Remove => "- remove ",
+        };
+        write!(f, "{action} {}", self.path)?;
+        self.key.iter().try_for_each(|key| write!(f, "  {key}"))?;
+        self.value.iter().try_for_each(|value| write!(f, " = {value}"))?;
+        self.saved.iter().try_for_each(|saved| write!(f, "  (edits are kept in {saved})"))
+    }
+}

@@ -1,0 +1,12 @@
+//! What lies outside the sandbox: hosts, URLs and repositories, and the profile that says which may
+//! be reached. Nothing here makes a connection.
+
+mod header;
+mod host;
+mod profile;
+mod source;
+
+pub(crate) use header::header_name;
+pub use host::{DnsName, Endpoint, Host, HostPattern, HttpUrl};
+pub use profile::{Ecosystem, NetworkKind, Networking, RuntimeProfile};
+pub use source::{CommitId, RefName, Repository, Revision, Source};

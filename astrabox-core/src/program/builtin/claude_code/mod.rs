@@ -1,0 +1,171 @@
+//! Claude Code.
+
+mod obstacles;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{model_name, put};
+use crate::agent::{McpServer, PackageKind, Plugin, Slot, Template};
+use crate::diagnostic::Invalid;
+use crate::files::Digest;
+use crate::format::Format;
+use crate::program::{
+    AgentProgram, ConfigFile, Declaration, Directory, Draft, Field, Layout, NameRules, Place, Root,
+    SkillRules, Spelling,
+};
+
+pub(super) struct ClaudeCode;
+
+static DECLARATION: Declaration = Declaration {
+    tested_version: Some("2.1.358"),
+    fields: &[Field::Timeout, Field::Exclude],
+    names: NameRules {
+        reserved: &["workspace", "computer-use", "claude-in-chrome", "ide"],
+        ..NameRules::USUAL
+    },
+    skills: SkillRules {
+        by_frontmatter: false,
+        reserved: &["synced"],
+        ..SkillRules::at(Directory::InRoot("skills"))
+    },
+    package_kinds: &[PackageKind::ClaudePlugin],
+    ..Declaration::new(
+        "claude-code",
+        "Claude Code",
+        Root { default: ".claude", variable: "CLAUDE_CONFIG_DIR" },
+    )
+};
+
+/// How long the first request may wait for servers. It goes on as soon as all are up.
+const WAIT: [&str; 2] = ["env", "CLAUDE_CODE_MCP_STARTUP_WAIT_MS"];
+const MARKETPLACE: [&str; 2] = ["extraKnownMarketplaces", "astrabox"];
+
+fn servers(layout: &Layout) -> ConfigFile {
+    let path = if layout.is_moved() {
+        layout.in_root(".claude.json")
+    } else {
+        layout.in_home(".claude.json")
+    };
+    ConfigFile::new(Format::Json, path)
+        .unless_there_is(layout.in_root(".config.json"))
+        .strict()
+        .locked_by_directory()
+}
+
+fn settings(layout: &Layout) -> ConfigFile {
+    ConfigFile::new(Format::Json, layout.in_root("settings.json")).strict().locked_by_directory()
+}
+
+fn marketplace(layout: &Layout) -> ConfigFile {
+    ConfigFile::new(Format::Json, layout.in_root("astrabox/.claude-plugin/marketplace.json"))
+        .seeded("{\n  \"name\": \"astrabox\",\n  \"owner\": {\"name\": \"AstraBox\"},\n  \"plugins\": []\n}\n")
+}
+
+/// With `~`, the home can be mounted anywhere.
+fn marketplace_source(layout: &Layout) -> Value {
+    json!({ "source": "directory", "path": format!("~/{}", layout.in_root("astrabox")) })
+}
+
+impl AgentProgram for ClaudeCode {
+    fn declaration(&self) -> &Declaration {
+        &DECLARATION
+    }
+
+    fn places(&self, layout: &Layout) -> Vec<Place> {
+        let settings = settings(layout);
+        vec![
+            servers(layout).place(&["mcpServers"]),
+            settings.place(&["permissions", "deny"]),
+            settings.place(&["env"]),
+            settings.place(&MARKETPLACE),
+            settings.place(&["enabledPlugins"]),
+            marketplace(layout).place(&["plugins"]),
+            Place::Inside(layout.in_root("astrabox/plugins")),
+        ]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
+    }
+
+    fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {
+        let McpServer {
+            name,
+            origin: _,
+            transport: _,
+            timeout_ms,
+            connect_timeout_ms: _,
+            tools,
+            platform: _,
+        } = server;
+        let layout = draft.layout();
+        let mut entry = draft.typed_shape(server, spell);
+        put(&mut entry, "timeout", *timeout_ms);
+        let rule = |tool| model_name(&format!("mcp__{name}__{tool}"));
+        deny(&tools.exclude.iter().map(rule).collect(), &mut entry, draft);
+        draft.key(&servers(layout), &["mcpServers", name.as_str()], entry);
+        expect_servers(draft);
+    }
+
+    fn plugin(&self, plugin: &Plugin, draft: &mut Draft<'_>) {
+        let (layout, name) = (draft.layout(), &plugin.name);
+        draft
+            .directory(layout.in_root("astrabox/plugins").join(&name.into()), plugin.files.clone());
+        let listing = json!({ "name": name, "source": format!("./plugins/{name}") });
+        draft.element(&marketplace(layout), &["plugins"], "/name", listing);
+        draft.key(&settings(layout), &["enabledPlugins", &format!("{name}@astrabox")], true);
+        let known = json!({ "source": marketplace_source(layout) });
+        draft.setting(&settings(layout), &MARKETPLACE, known);
+        if !plugin.servers.is_empty() {
+            expect_servers(draft);
+        }
+    }
+}
+
+/// Denies tools, and ties their server to those rules.
+///
+/// One wrong value makes Claude Code drop all of `settings.json`, and run on. So the server's command
+/// or URL starts with a variable that only that file defines, as nothing. Without it, the value starts
+/// with `/dev/null/` and can't be used. The variable's name changes with the rules, so that a new
+/// server is never started under old ones.
+fn deny(rules: &BTreeSet<String>, entry: &mut Value, draft: &mut Draft<'_>) {
+    if rules.is_empty() {
+        return;
+    }
+    let settings = settings(draft.layout());
+    for rule in rules {
+        draft.element(&settings, &["permissions", "deny"], "", rule.as_str());
+    }
+    let variable = format!("ASTRABOX_FILTER_{:.12}", Digest::of_parts(rules).to_string());
+    draft.key(&settings, &["env", &variable], "");
+    for key in ["command", "url"] {
+        if let Some(Value::String(text)) = entry.get_mut(key) {
+            text.insert_str(0, &format!("${{{variable}:-/dev/null/}}"));
+        }
+    }
+}
+
+fn expect_servers(draft: &mut Draft<'_>) {
+    draft.setting(&settings(draft.layout()), &WAIT, "30000");
+    draft.notice("Claude Code asks before it calls an MCP tool: grant `mcp__SERVER` with `--allowedTools` or `permissions.allow`");
+}
+
+/// Only `${` starts a reference, and nothing escapes it. Headers are expanded twice.
+fn spell(slot: Slot<'_>, value: &Template) -> Spelling {
+    const WITHHELD: [&str; 3] = ["ANTHROPIC_API_KEY", "AWS_SECRET_ACCESS_KEY", "NPM_TOKEN"];
+    let header = matches!(slot, Slot::Header(_));
+    let escaped =
+        if header { "${ASTRABOX_UNSET:-$}{ASTRABOX_UNSET:-$}{" } else { "${ASTRABOX_UNSET:-$}{" };
+    value.spell(
+        |text| Ok(text.replace("${", escaped)),
+        |variable| match header && WITHHELD.contains(&variable.name.as_str()) {
+            true => Err(Invalid::new(
+                format!("sends `{}` in no header", variable.name),
+                "use another variable, or a secret",
+            )),
+            false => Ok(variable.to_string()),
+        },
+    )
+}

@@ -1,0 +1,74 @@
+//! GitHub Copilot CLI.
+
+mod obstacles;
+
+use super::{excluded, put};
+use crate::agent::McpServer;
+use crate::format::Format;
+use crate::program::{
+    AgentProgram, ConfigFile, Declaration, Directory, Draft, Field, Layout, NameRules, Place, Root,
+    SkillRules, escape_dollars,
+};
+
+pub(super) struct CopilotCli;
+
+static DECLARATION: Declaration = Declaration {
+    tested_version: Some("1.0.102"),
+    fields: &[Field::Cwd, Field::Timeout, Field::Include, Field::Exclude],
+    names: NameRules { confused: "-.", overhead: "-".len(), ..NameRules::USUAL },
+    skills: SkillRules {
+        also_reads: &[Directory::InHome(".agents/skills")],
+        limits_description: true,
+        ..SkillRules::at(Directory::InRoot("skills"))
+    },
+    ..Declaration::new(
+        "copilot-cli",
+        "Copilot CLI",
+        Root { default: ".copilot", variable: "COPILOT_HOME" },
+    )
+};
+
+fn servers(layout: &Layout) -> ConfigFile {
+    ConfigFile::new(Format::Json, layout.in_root("mcp-config.json"))
+        .locked_by_file(layout.in_root(".mcp-writer.lock"))
+}
+
+impl AgentProgram for CopilotCli {
+    fn declaration(&self) -> &Declaration {
+        &DECLARATION
+    }
+
+    fn places(&self, layout: &Layout) -> Vec<Place> {
+        vec![servers(layout).place(&["mcpServers"])]
+    }
+
+    fn start(&self, draft: &mut Draft<'_>) {
+        draft.check_homes_with(obstacles::find);
+    }
+
+    fn server(&self, server: &McpServer, draft: &mut Draft<'_>) {
+        let McpServer {
+            name,
+            origin: _,
+            transport,
+            timeout_ms,
+            connect_timeout_ms: _,
+            tools,
+            platform: _,
+        } = server;
+        let mut entry = draft.typed_shape(server, |_, value| {
+            value.spell(|text| Ok(escape_dollars(text, "")), |variable| Ok(variable.to_string()))
+        });
+        // `copilot mcp add` fills these two in everywhere, which must not look like an edit.
+        entry["tools"] = tools.only().unwrap_or_else(|| vec!["*"]).into();
+        if transport.remote().is_none() && entry.get("args").is_none() {
+            entry["args"] = Vec::<String>::new().into();
+        }
+        put(&mut entry, "excludeTools", excluded(tools));
+        put(&mut entry, "timeout", *timeout_ms);
+        draft.key(&servers(draft.layout()), &["mcpServers", name.as_str()], entry);
+        draft.notice(
+            "Copilot CLI asks before it calls an MCP tool: grant it with `--allow-tool SERVER`",
+        );
+    }
+}

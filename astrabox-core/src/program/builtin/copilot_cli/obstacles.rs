@@ -1,0 +1,50 @@
+//! What in a user's files keeps Copilot CLI from loading what we write. Nothing there lifts a filter.
+
+use crate::files::RelPath;
+use crate::program::{Inspection, Setting};
+
+pub(super) fn find(home: &mut Inspection<'_>) {
+    let settings = home.files.json(home.layout.in_root("settings.json"));
+    for key in ["disabledMcpServers", "disabled_mcp_servers"] {
+        let disabled = settings.at(&[key]);
+        home.stops_servers(&disabled, |server| disabled.lists(server.name.as_str()));
+    }
+    for key in ["disabledSkills", "disabled_skills"] {
+        let disabled = settings.at(&[key]);
+        home.stops_skills(&disabled, |name| disabled.lists(name));
+    }
+    let skills = home.layout.in_root("skills");
+    let ignored = settings.at(&["ignoredSkillsLocations"]);
+    let covers_ours = |path: &str| {
+        let path = path.trim_end_matches('/');
+        [&skills, &skills.parent()].iter().any(|ours| path.ends_with(&format!("/{ours}")))
+    };
+    home.stops_skills(&ignored, |_| ignored.texts().any(covers_ours));
+    // With this file, the directory is one Skill and isn't searched for more.
+    let stray = home.layout.in_root("skills/SKILL.md");
+    if home.files.text(&stray).is_some() {
+        home.stops_skills(&format_args!("~/{stray}"), |_| true);
+    }
+    if !home.servers.is_empty() {
+        in_other_definitions(home, &settings.at(&["enabledPlugins"]));
+    }
+}
+
+/// A project's or a plugin's server takes the place of ours of the same name.
+fn in_other_definitions(home: &mut Inspection<'_>, switches: &Setting<'_>) {
+    let is_enabled = |definitions: &RelPath| {
+        let plugin = definitions.parent();
+        !switches.get(&format!("{}@{}", plugin.name(), plugin.parent().name())).is_false()
+    };
+    let installed = home.files.list(&home.layout.in_root("installed-plugins"), 3, ".mcp.json");
+    for path in installed.into_iter().flatten().filter(is_enabled) {
+        replaces_servers(home, path);
+    }
+    home.for_one_project(|home| replaces_servers(home, home.layout.in_home(".mcp.json")));
+}
+
+fn replaces_servers(home: &mut Inspection<'_>, definitions: RelPath) {
+    let definitions = home.files.json(definitions);
+    let theirs = definitions.at(&["mcpServers"]);
+    home.stops_servers(&theirs, |server| theirs.has(server.name.as_str()));
+}

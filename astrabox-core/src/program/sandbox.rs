@@ -1,0 +1,35 @@
+//! What a program needs of its sandbox, beyond files.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::net::{Ecosystem, Endpoint};
+use crate::secret::Injection;
+
+/// What the embedder must do in and around the sandbox. AstraBox runs nothing itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Sandbox {
+    /// Variables to set for the program and for the commands.
+    pub variables: BTreeMap<String, String>,
+    /// Argument lists to run, in order, before the program starts.
+    pub commands: Vec<Vec<String>>,
+    /// Rules for the egress proxy, which puts secrets in the place of their placeholders.
+    pub injections: Vec<Injection>,
+    /// Switches that are the embedder's to set, such as tool approval and folder trust.
+    pub notices: Vec<String>,
+}
+
+/// Something that the program itself downloads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// From this host.
+    Host(Endpoint),
+    /// From the deployment's package registry.
+    Registry {
+        /// Which.
+        ecosystem: Ecosystem,
+        /// False if that depends on what a download turns out to hold.
+        certain: bool,
+    },
+}
