@@ -48,6 +48,11 @@ impl Failure {
         Self::limit(format!("a file is larger than {} MiB", limits::FILE_BYTES >> 20))
     }
 
+    /// A thread or a task ended without a result.
+    pub(crate) fn cut_short() -> Self {
+        Self::transient("the work was cut short")
+    }
+
     pub(crate) fn missing_file() -> Self {
         Self::protocol("a file is missing")
     }

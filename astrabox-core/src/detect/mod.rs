@@ -28,20 +28,24 @@ pub(crate) use values::looks_random;
 
 /// The byte ranges of the credentials in a command line, a URL or any other value without a name.
 pub fn in_text(text: &str) -> Vec<Range<usize>> {
-    let typed = references::blank_out(text, PublicMarks::Believed);
-    let mut found = shapes::find(&typed);
-    found.extend(pairs::in_urls(&typed));
-    found.extend(pairs::after_names(&typed));
+    in_typed(&references::blank_out(text, PublicMarks::Believed))
+}
+
+/// Like [`in_text`], for a text whose references are blanked out already.
+fn in_typed(typed: &str) -> Vec<Range<usize>> {
+    let mut found = shapes::find(typed);
+    found.extend(pairs::in_urls(typed));
+    found.extend(pairs::after_names(typed));
     found
 }
 
 /// The byte ranges of the credentials in the value of a variable, a header or a flag.
 pub fn in_setting(name: &str, value: &str) -> Vec<Range<usize>> {
-    let mut found = in_text(value);
+    let typed = references::blank_out(value, PublicMarks::Believed);
+    let mut found = in_typed(&typed);
     // curl's `--user name:password` is a login.
     let is_login = matches!(name, "-u" | "--user") && value.contains(':');
     if let Some(evidence) = Evidence::of(name).or(is_login.then_some(Evidence::Hint)) {
-        let typed = references::blank_out(value, PublicMarks::Believed);
         found.extend(values::credential_in(&typed, evidence));
     }
     found

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Layout, Setting, UserFiles};
+use super::{Layout, Setting, UserConfig, UserFiles};
 use crate::agent::{McpServer, Plugin, PluginName, ServerName, SkillName};
 use crate::files::RelPath;
 use crate::program::Subject;
@@ -156,6 +156,25 @@ impl<'a> Inspection<'a> {
         for server in self.servers.iter().filter(|server| !server.tools.is_open() && which(server))
         {
             self.add(Subject::Server(server.name.to_string()), Effect::Unfiltered, cause);
+        }
+    }
+
+    /// Says that a file could lift any filter, which counts if nobody can tell what it holds.
+    pub(crate) fn must_be_readable(&mut self, config: &UserConfig) {
+        if let Some(unreadable) = config.unreadable() {
+            self.lifts_filters(&unreadable, |_| true);
+        }
+    }
+
+    /// Says that each of these servers of the user's takes the place of ours of its name.
+    pub(crate) fn replaces_servers(&mut self, theirs: &Setting<'_>) {
+        self.stops_servers(theirs, |server| theirs.has(server.name.as_str()));
+    }
+
+    /// Says that with a `SKILL.md` at this path, its directory is one Skill and isn't searched for more.
+    pub(crate) fn skill_file_hides_skills(&mut self, path: &RelPath) {
+        if self.files.text(path).is_some() {
+            self.stops_skills(&format_args!("~/{path}"), |_| true);
         }
     }
 

@@ -207,7 +207,7 @@ async fn on_own_thread<T: Send + 'static>(
     std::thread::Builder::new()
         .name("astrabox-fetch".to_owned())
         .spawn(move || sender.send(work()))?;
-    result.await.unwrap_or_else(|_| Err(Failure::transient("the work was cut short")))
+    result.await.unwrap_or_else(|_| Err(Failure::cut_short()))
 }
 
 fn explain(status: StatusCode, authorized: bool) -> Failure {

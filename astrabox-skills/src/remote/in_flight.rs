@@ -62,7 +62,7 @@ impl InFlight {
         repository: Digest,
         caller: &str,
     ) -> Result<Turn, Failure> {
-        let stopped = |_| Failure::transient("the work was cut short");
+        let stopped = |_| Failure::cut_short();
         let repository = self.repositories.get(repository, tokio::sync::Mutex::default);
         let caller = self.callers.get(caller.to_owned(), || Semaphore::new(FETCHES_OF_A_CALLER));
         // Neither is held while the other is waited for. Otherwise a caller at their limit would

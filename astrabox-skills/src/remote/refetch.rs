@@ -78,7 +78,7 @@ impl Refetching {
         };
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, run)?;
-            thread.join().unwrap_or_else(|_| Err(Failure::transient("the work was cut short")))
+            thread.join().unwrap_or_else(|_| Err(Failure::cut_short()))
         })
     }
 }

@@ -13,7 +13,7 @@ pub(super) fn find(home: &mut Inspection<'_>) {
     }
     let project = home.files.json(home.layout.in_home(".mcp.json"));
     let namesakes = project.at(&["mcpServers"]);
-    home.for_one_project(|home| replaces_servers(home, &namesakes));
+    home.for_one_project(|home| home.replaces_servers(&namesakes));
 
     let settings = home.files.config(&settings(home.layout));
     if let Some(mistake) = wrongly_typed(&settings) {
@@ -106,13 +106,9 @@ fn in_state_file(home: &mut Inspection<'_>) {
         for (_, project) in state.at(&["projects"]).members() {
             let disabled = project.get("disabledMcpServers");
             stops_named_servers(home, &disabled, |name, _| disabled.lists(name));
-            replaces_servers(home, &project.get("mcpServers"));
+            home.replaces_servers(&project.get("mcpServers"));
         }
     });
-}
-
-fn replaces_servers(home: &mut Inspection<'_>, namesakes: &Setting<'_>) {
-    home.stops_servers(namesakes, |server| namesakes.has(server.name.as_str()));
 }
 
 /// A variable that has Claude Code take its settings from another file.

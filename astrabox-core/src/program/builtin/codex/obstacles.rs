@@ -30,9 +30,7 @@ fn in_profiles(home: &mut Inspection<'_>) {
     };
     for path in paths {
         let profile = home.files.config(&ConfigFile::new(Format::Toml, path));
-        if let Some(unreadable) = profile.unreadable() {
-            home.lifts_filters(&unreadable, |_| true);
-        }
+        home.must_be_readable(&profile);
         for (name, entry) in profile.at(&["mcp_servers"]).members() {
             let key = |server: &McpServer| match server.tools.include {
                 Some(_) => "enabled_tools",

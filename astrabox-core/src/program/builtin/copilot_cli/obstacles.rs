@@ -20,11 +20,7 @@ pub(super) fn find(home: &mut Inspection<'_>) {
         [&skills, &skills.parent()].iter().any(|ours| path.ends_with(&format!("/{ours}")))
     };
     home.stops_skills(&ignored, |_| ignored.texts().any(covers_ours));
-    // With this file, the directory is one Skill and isn't searched for more.
-    let stray = home.layout.in_root("skills/SKILL.md");
-    if home.files.text(&stray).is_some() {
-        home.stops_skills(&format_args!("~/{stray}"), |_| true);
-    }
+    home.skill_file_hides_skills(&home.layout.in_root("skills/SKILL.md"));
     if !home.servers.is_empty() {
         in_other_definitions(home, &settings.at(&["enabledPlugins"]));
     }
@@ -38,13 +34,8 @@ fn in_other_definitions(home: &mut Inspection<'_>, switches: &Setting<'_>) {
     };
     let installed = home.files.list(&home.layout.in_root("installed-plugins"), 3, ".mcp.json");
     for path in installed.into_iter().flatten().filter(is_enabled) {
-        replaces_servers(home, path);
+        home.replaces_servers(&home.files.json(path).at(&["mcpServers"]));
     }
-    home.for_one_project(|home| replaces_servers(home, home.layout.in_home(".mcp.json")));
-}
-
-fn replaces_servers(home: &mut Inspection<'_>, definitions: RelPath) {
-    let definitions = home.files.json(definitions);
-    let theirs = definitions.at(&["mcpServers"]);
-    home.stops_servers(&theirs, |server| theirs.has(server.name.as_str()));
+    let project = home.files.json(home.layout.in_home(".mcp.json"));
+    home.for_one_project(|home| home.replaces_servers(&project.at(&["mcpServers"])));
 }

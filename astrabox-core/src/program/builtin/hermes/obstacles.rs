@@ -22,9 +22,7 @@ pub(super) fn find(home: &mut Inspection<'_>) {
 
 fn in_environment(home: &mut Inspection<'_>) {
     let variables = home.files.dotenv(home.layout.in_root(".env"));
-    if let Some(unreadable) = variables.unreadable() {
-        home.lifts_filters(&unreadable, |_| true);
-    }
+    home.must_be_readable(&variables);
     // The config in that directory is laid over the one that holds our filters.
     let managed = variables.at(&["HERMES_MANAGED_DIR"]);
     home.lifts_filters(&managed, |_| !managed.text().is_empty());

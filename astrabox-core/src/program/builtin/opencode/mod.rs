@@ -50,6 +50,11 @@ fn config(layout: &Layout) -> ConfigFile {
         .seeded("{\n  \"$schema\": \"https://opencode.ai/config.json\"\n}\n")
 }
 
+/// What OpenCode's rules call a server's tool.
+fn tool_name(server: &McpServer, tool: &str) -> String {
+    model_name(&format!("{}_{tool}", server.name))
+}
+
 impl AgentProgram for OpenCode {
     fn declaration(&self) -> &Declaration {
         match self {
@@ -96,7 +101,7 @@ impl AgentProgram for OpenCode {
         draft.rival(&config, &["mcp", name.as_str()], None);
         draft.rival(&config, &["mcp", "servers", name.as_str()], None);
         for tool in &tools.exclude {
-            draft.key(&config, &["tools", &model_name(&format!("{name}_{tool}"))], false);
+            draft.key(&config, &["tools", &tool_name(server, tool)], false);
         }
         match self {
             Self::One => {

@@ -6,11 +6,10 @@
 
 use serde_json::Value;
 
-use crate::agent::McpServer;
+use super::tool_name;
 use crate::files::RelPath;
 use crate::format::Format;
 use crate::limits;
-use crate::program::builtin::model_name;
 use crate::program::{ConfigFile, Inspection, Setting, UserConfig, wildcard_matches};
 
 pub(super) fn find_for_version_1(home: &mut Inspection<'_>) {
@@ -46,9 +45,7 @@ fn find(home: &mut Inspection<'_>) -> Vec<UserConfig> {
     let directories = [home.layout.in_root("opencode"), home.layout.in_home(".opencode")];
     let configs = configs(home, &directories);
     for config in &configs {
-        if let Some(unreadable) = config.unreadable() {
-            home.lifts_filters(&unreadable, |_| true);
-        }
+        home.must_be_readable(config);
         allows_excluded_tools(home, &config.root());
         for key in ["agent", "agents", "mode"] {
             for (_, agent) in config.at(&[key]).members() {
@@ -91,9 +88,7 @@ fn in_markdown_agents(home: &mut Inspection<'_>, directory: &RelPath) {
         };
         for path in paths {
             let agent = home.files.frontmatter(path);
-            if let Some(unreadable) = agent.unreadable() {
-                home.lifts_filters(&unreadable, |_| true);
-            }
+            home.must_be_readable(&agent);
             allows_excluded_tools(home, &agent.root());
         }
     }
@@ -133,10 +128,6 @@ impl Rule<'_> {
     fn covers(&self, tool: &str) -> bool {
         wildcard_matches(self.pattern.strip_suffix(" *").unwrap_or(self.pattern), tool)
     }
-}
-
-fn tool_name(server: &McpServer, tool: &str) -> String {
-    model_name(&format!("{}_{tool}", server.name))
 }
 
 fn allows_excluded_tools(home: &mut Inspection<'_>, scope: &Setting<'_>) {

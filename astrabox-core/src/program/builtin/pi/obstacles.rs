@@ -41,11 +41,7 @@ fn is_switched_off(list: &Setting<'_>, name: &str, is_its_path: impl Fn(&str) ->
 }
 
 fn in_skills_directory(home: &mut Inspection<'_>) {
-    // With this file, the directory is one Skill and isn't searched for more.
-    let stray = home.layout.in_home(".agents/skills/SKILL.md");
-    if home.files.text(&stray).is_some() {
-        home.stops_skills(&format_args!("~/{stray}"), |_| true);
-    }
+    home.skill_file_hides_skills(&home.layout.in_home(".agents/skills/SKILL.md"));
     for path in [".agents/skills/.gitignore", ".agents/skills/.ignore", ".agents/skills/.fdignore"]
     {
         let Some(rules) = home.files.text(&home.layout.in_home(path)) else { continue };
