@@ -37,8 +37,8 @@ pub(crate) use prompt_code::PromptCode;
 pub use repository::RepositoryEntry;
 pub(crate) use server::read::ReadMode;
 pub use server::{
-    Approval, McpServer, OAuthSettings, Origin, OriginKind, PlatformFields, Remote, ServerName,
-    Slot, Stdio, ToolFilter, Transport, TransportKind,
+    Approval, McpServer, OAuthSettings, Origin, OriginKind, PlatformFields, RelaxedChecks, Remote,
+    ServerName, Slot, Stdio, ToolFilter, Transport, TransportKind,
 };
 pub use skill::{InlineSkill, Skill, SkillName};
 pub(crate) use stored::DOCUMENT_FORMATS;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use astrabox_core::agent::McpServer;
+use astrabox_core::agent::{McpServer, RelaxedChecks};
 use astrabox_core::diagnostic::{Code, Diagnostic, Diagnostics};
 use astrabox_core::document::Document;
 use astrabox_core::internal::edit::Config;
@@ -58,7 +58,10 @@ impl FileContents {
             let mut names = BTreeSet::new();
             for (map, key, at) in entries {
                 contents.keys.insert(key.to_owned());
-                let Some((server, options)) = read_entry(reader, key, &at) else { continue };
+                let Some((mut server, options)) = read_entry(reader, key, &at) else { continue };
+                if scope == Scope::Project {
+                    keep_sign_in_checks(reader, &mut server, &at);
+                }
                 if !names.insert(server.name.clone()) {
                     let message = format!("another server is also named `{}`", server.name);
                     reader.invalid(&at.pointer, message, "rename one");
@@ -88,6 +91,21 @@ fn read_entry(reader: &mut Reader, key: &str, at: &At<'_>) -> Option<(McpServer,
         warn_of_foreign_switches(reader, at);
         Some((server, broker_options(reader, at)))
     })
+}
+
+/// A project's file comes with a clone, so it can't weaken a sign-in, even once it is approved.
+fn keep_sign_in_checks(reader: &mut Reader, server: &mut McpServer, entry: &At<'_>) {
+    let Some(oauth) = &mut server.platform.oauth else { return };
+    oauth.parameters.clear();
+    oauth.relax = RelaxedChecks::default();
+    for key in ["parameters", "relax"] {
+        if let Some(at) = entry.get("oauth").and_then(|oauth| oauth.get(key)) {
+            let message = format!("`oauth.{key}` has no effect in a project's file");
+            let help = "move the server to your own mcp.json";
+            let code = Code::AgentMcpFieldReserved;
+            reader.report(Diagnostic::warning(code, &at.pointer, message, help));
+        }
+    }
 }
 
 /// A mistyped `exclude` would otherwise let every tool through.

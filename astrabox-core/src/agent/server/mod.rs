@@ -2,6 +2,7 @@
 
 mod approval;
 mod document;
+mod oauth;
 mod origin;
 pub(crate) mod read;
 mod rules;
@@ -11,7 +12,6 @@ mod transport;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Template, UrlTemplate};
@@ -21,6 +21,7 @@ use crate::secret::{Injection, SecretName};
 use crate::text::{is_word, string_type};
 pub use approval::Approval;
 use document::ServerDocument;
+pub use oauth::{OAuthSettings, RelaxedChecks};
 pub use origin::{Origin, OriginKind};
 pub use tool_filter::ToolFilter;
 pub use transport::{Remote, Slot, Stdio, Transport, TransportKind};
@@ -63,19 +64,6 @@ pub struct PlatformFields {
     /// The URL that the server's secrets are kept under, in place of its own. Only an
     /// administrator may set it.
     pub credential_target_url: Option<HttpUrl>,
-}
-
-/// OAuth sign-in, for a server behind the gateway.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct OAuthSettings {
-    /// A client that is registered already. Without it, one is registered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub client_id: Option<String>,
-    /// The scopes to ask for. Without them, those that the server names.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub scopes: Vec<String>,
 }
 
 impl McpServer {

@@ -1,5 +1,6 @@
 //! Reading a server, in our spelling or in one pasted from another program's docs.
 
+mod oauth;
 mod platform;
 mod timeouts;
 mod tools;
@@ -9,7 +10,7 @@ mod values;
 use super::{McpServer, Origin, OriginKind, ServerName};
 use crate::agent::Trust;
 use crate::document::reader::{At, Fields, Reader};
-pub use platform::read_scopes;
+pub use oauth::read_scopes;
 pub(crate) use values::read_variable;
 
 /// What kind of file a server is read from, which decides what it may hold.
