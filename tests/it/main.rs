@@ -30,6 +30,7 @@ mod plugin_parts;
 mod plugins;
 mod pool;
 mod programs;
+mod providers;
 mod proxy;
 mod quotas;
 mod reach;

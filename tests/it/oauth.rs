@@ -10,7 +10,7 @@ use astrabox::mcp::oauth::{
     Connection, FileTokenStore, MemoryTokenStore, OAuth, OAuthError, Revocation, SignIn, TokenStore,
 };
 use serde_json::{Value, json};
-use testkit::oauth::{Options, Provider, approve};
+use testkit::oauth::{Provider, Quirk, approve};
 
 use crate::gateway::{Served, gateway};
 use crate::world::{dialer, listing, server, tool_call};
@@ -57,7 +57,7 @@ impl Person {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sign_in_serves_only_the_person_who_made_it() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let store = Arc::new(MemoryTokenStore::default());
     let first = Person::with_store(&provider, "user-1", store.clone()).await;
     let second = Person::with_store(&provider, "user-2", store).await;
@@ -72,7 +72,7 @@ async fn a_sign_in_serves_only_the_person_who_made_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nobody_can_finish_another_persons_sign_in() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let person = Person::new(&provider).await;
     let callback = person.callback().await.unwrap();
     assert!(person.oauth.finish("user-2", &callback).await.is_err());
@@ -80,7 +80,7 @@ async fn nobody_can_finish_another_persons_sign_in() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_next_sign_in_asks_for_a_scope_that_the_server_wanted() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let person = Person::new(&provider).await;
     person.sign_in().await;
     assert_eq!(person.call("wipe"), 502);
@@ -93,7 +93,7 @@ async fn the_next_sign_in_asks_for_a_scope_that_the_server_wanted() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn signing_out_revokes_the_refresh_token() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let person = Person::new(&provider).await;
     person.sign_in().await;
     assert_eq!(person.connection.sign_out().await.unwrap(), Revocation::Revoked);
@@ -107,7 +107,7 @@ async fn signing_out_revokes_the_refresh_token() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn signing_out_says_so_if_the_provider_cannot_revoke() {
-    let provider = Provider::start(Options { no_revocation: true, ..Options::default() });
+    let provider = Provider::start(&[Quirk::NoRevocation]);
     let person = Person::new(&provider).await;
     person.sign_in().await;
     assert_eq!(person.connection.sign_out().await.unwrap(), Revocation::Unsupported);
@@ -115,7 +115,7 @@ async fn signing_out_says_so_if_the_provider_cannot_revoke() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_grant_that_the_provider_has_dropped_needs_a_new_sign_in() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let person = Person::new(&provider).await;
     person.sign_in().await;
     *provider.grant() = Default::default();
@@ -128,7 +128,7 @@ async fn a_grant_that_the_provider_has_dropped_needs_a_new_sign_in() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn only_its_owner_can_read_the_token_file() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("new/tokens.json");
     Person::with_file(&provider, "user-1", &path).await.sign_in().await;
@@ -137,7 +137,7 @@ async fn only_its_owner_can_read_the_token_file() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn eight_calls_in_two_processes_share_one_refresh_that_is_stored() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("tokens.json");
     let processes = [
@@ -172,15 +172,14 @@ async fn eight_calls_in_two_processes_share_one_refresh_that_is_stored() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_endpoint_that_the_server_names_is_held_to_the_policy() {
-    let token_origin = Some("https://wiki.corp.example");
-    let provider = Provider::start(Options { token_origin, ..Options::default() });
+    let provider = Provider::start(&[Quirk::TokenOrigin("https://wiki.corp.example")]);
     let refusal = Person::new(&provider).await.callback().await.unwrap_err();
     assert!(refusal.to_string().contains("`wiki.corp.example` is not a public host"), "{refusal}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_token_file_of_format_1_is_understood() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     provider.grant().refresh = Some("refresh-0".into());
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("tokens.json");

@@ -11,6 +11,12 @@ pub(crate) fn scopes(challenge: &str) -> Vec<String> {
     value.split_whitespace().map(str::to_owned).collect()
 }
 
+/// Where a challenge says that the server's metadata is (RFC 9728, section 5.1).
+#[cfg(feature = "oauth")]
+pub(super) fn resource_metadata(challenge: &str) -> Option<&str> {
+    parameter(challenge, "resource_metadata=")
+}
+
 /// The value after `name=`, with or without quotes around it.
 fn parameter<'a>(challenge: &'a str, name_and_sign: &str) -> Option<&'a str> {
     let mut mentions = challenge.match_indices(name_and_sign).map(|(start, _)| start);

@@ -4,12 +4,11 @@
 //! [`Credential`](crate::Credential), and it keeps its token fresh. With the feature `oauth`,
 //! `Connection::begin` and `OAuth::finish` sign the person in.
 
+mod answer;
 #[cfg(any(feature = "gateway", feature = "broker", feature = "oauth"))]
 pub(crate) mod challenge;
 mod connection;
 mod grant;
-#[cfg(feature = "oauth")]
-mod pending;
 #[cfg(feature = "oauth")]
 mod sign_in;
 mod store;
@@ -20,6 +19,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use astrabox_core::agent::McpServer;
+use astrabox_core::detect;
 use astrabox_core::diagnostic::BackendError;
 use astrabox_core::internal::WeakMap;
 use astrabox_egress::internal::Client;
@@ -41,7 +41,7 @@ struct Shared {
     store: Arc<dyn TokenStore>,
     accounts: WeakMap<TokenKey, Account>,
     #[cfg(feature = "oauth")]
-    pending: pending::PendingSignIns,
+    pending: sign_in::PendingSignIns,
 }
 
 /// Why a sign-in or a refresh failed. It holds no token.
@@ -60,6 +60,13 @@ pub enum OAuthError {
     /// The server or its authorization server refused, or broke the protocol.
     #[error("{0}")]
     Provider(String),
+}
+
+impl OAuthError {
+    /// The message may quote a provider's answer, with tokens in it that nobody else has seen.
+    fn provider(message: impl AsRef<str>) -> Self {
+        Self::Provider(detect::redact(message.as_ref()))
+    }
 }
 
 impl OAuth {

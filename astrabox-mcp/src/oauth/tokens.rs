@@ -3,17 +3,30 @@
 use std::fmt;
 use std::time::UNIX_EPOCH;
 
+use astrabox_core::detect;
 use astrabox_core::secret::{ExposeSecret, SecretString};
 use astrabox_egress::internal::Client;
-use http::Response;
-use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::OAuthError;
+use super::answer::{Answer, Lenient};
 use super::grant::Grant;
 
 /// A token is refreshed this many seconds before it expires, or halfway if it is short-lived.
 const REFRESH_MARGIN: u64 = 30;
+
+/// The errors by which providers say that a refresh token will never work again. The first three
+/// are RFC 6749's; then come Entra's, GitHub's and Slack's.
+const FINAL_REFUSALS: [&str; 8] = [
+    "invalid_grant",
+    "invalid_client",
+    "unauthorized_client",
+    "interaction_required",
+    "bad_refresh_token",
+    "invalid_refresh_token",
+    "token_expired",
+    "token_revoked",
+];
 
 /// What a [`TokenStore`](super::TokenStore) keeps for one connection. It serializes with its
 /// secrets in the clear, for the store to encrypt; `Debug` shows none.
@@ -29,7 +42,7 @@ pub struct Tokens {
     pub(super) scopes: Vec<String>,
     /// `None` for a token that the person pasted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    grant: Option<Grant>,
+    pub(super) grant: Option<Grant>,
 }
 
 /// What became of the tokens at the provider. Here they are forgotten in every case.
@@ -48,46 +61,38 @@ pub enum Revocation {
 }
 
 /// A token endpoint's answer (RFC 6749, section 5.1).
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct TokenAnswer {
-    access_token: String,
-    expires_in: Option<Lenient<u64>>,
-    refresh_token: Option<Lenient<String>>,
-    scope: Option<Lenient<String>>,
+    access_token: Lenient<String>,
+    expires_in: Lenient<f64>,
+    refresh_token: Lenient<String>,
+    scope: Lenient<String>,
 }
 
-/// An optional field that providers give in other types too. An answer that is refused for one
-/// would lose a refresh token that has just been rotated.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Lenient<T> {
-    Expected(T),
-    Text(String),
-    Other(IgnoredAny),
-}
-
-impl<T: std::str::FromStr> Lenient<T> {
-    fn value(self) -> Option<T> {
-        match self {
-            Self::Expected(value) => Some(value),
-            Self::Text(text) => text.parse().ok(),
-            Self::Other(_) => None,
+impl TokenAnswer {
+    fn of(answer: &Answer) -> Option<Self> {
+        /// Where Slack puts a person's tokens, when there are none for a bot.
+        #[derive(Deserialize)]
+        struct Nested {
+            authed_user: TokenAnswer,
         }
+        let flat = answer.parse::<Self>().filter(|flat| flat.access_token.text().is_some());
+        flat.or_else(|| Some(answer.parse::<Nested>()?.authed_user))
     }
-}
 
-/// The `error` of an answer (RFC 6749, section 5.2), if it has one.
-fn error_code(response: &Response<Vec<u8>>) -> Option<String> {
-    #[derive(Deserialize)]
-    struct ErrorAnswer {
-        error: String,
+    /// A lifetime of zero is some providers' way to say that a token doesn't expire.
+    fn refresh_at(&self) -> Option<u64> {
+        let lifetime = self.expires_in.value().filter(|seconds| *seconds >= 1.0)? as u64;
+        Some(now().saturating_add(lifetime - (lifetime / 2).min(REFRESH_MARGIN)))
     }
-    parse_answer(response.body()).map(|ErrorAnswer { error }| error)
-}
 
-/// Reads by way of a `Value`, so that a repeated key has its last value and is no error.
-fn parse_answer<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
-    serde_json::from_slice(json).and_then(serde_json::from_value).ok()
+    /// GitHub and Slack separate scopes with commas.
+    fn scopes(&self) -> Option<Vec<String>> {
+        let granted = self.scope.text()?;
+        let scopes = granted.split([' ', ',']).filter(|scope| !scope.is_empty());
+        Some(scopes.map(str::to_owned).collect())
+    }
 }
 
 fn now() -> u64 {
@@ -105,24 +110,19 @@ impl Tokens {
         }
     }
 
-    /// From the JSON of a token endpoint's answer. `asked` are the scopes that were asked for.
-    pub(super) fn issued(json: &[u8], asked: &[String], grant: Grant) -> Result<Self, OAuthError> {
-        let answer = parse_answer::<TokenAnswer>(json);
-        let Some(answer) = answer.filter(|answer| !answer.access_token.is_empty()) else {
-            return Err(OAuthError::Provider("the provider sent no token".to_owned()));
-        };
-        let text = |field: Option<Lenient<String>>| field?.value().filter(|text| !text.is_empty());
-        let refresh_at =
-            |lifetime: u64| now().saturating_add(lifetime - (lifetime / 2).min(REFRESH_MARGIN));
-        let scopes = match text(answer.scope) {
-            Some(granted) => granted.split_whitespace().map(str::to_owned).collect(),
-            None => asked.to_vec(),
-        };
+    /// From a token endpoint's answer. `asked` are the scopes that were asked for.
+    pub(super) fn issued(
+        answer: &Answer,
+        asked: &[String],
+        grant: Grant,
+    ) -> Result<Self, OAuthError> {
+        let no_token = || OAuthError::provider("the provider sent no token");
+        let answer = TokenAnswer::of(answer).ok_or_else(no_token)?;
         Ok(Self {
-            access_token: answer.access_token,
-            refresh_at: answer.expires_in.and_then(Lenient::value).map(refresh_at),
-            refresh_token: text(answer.refresh_token),
-            scopes,
+            access_token: answer.access_token.text().ok_or_else(no_token)?,
+            refresh_at: answer.refresh_at(),
+            refresh_token: answer.refresh_token.text(),
+            scopes: answer.scopes().unwrap_or_else(|| asked.to_vec()),
             grant: Some(grant),
         })
     }
@@ -145,22 +145,21 @@ impl Tokens {
         let (Some(grant), Some(token)) = (&self.grant, &self.refresh_token) else {
             return Err(OAuthError::NeedsSignIn);
         };
-        let form = [
-            ("grant_type", "refresh_token"),
-            ("refresh_token", token),
-            ("resource", &grant.resource),
-        ];
-        let response = grant.post(client, &grant.token_endpoint, &form).await?;
-        if let Some("invalid_grant" | "invalid_client" | "unauthorized_client") =
-            error_code(&response).as_deref()
-        {
+        let mut form = vec![("grant_type", "refresh_token"), ("refresh_token", token)];
+        // Without `resource`, only the scopes say which server the new token is for.
+        let scopes = self.scopes.join(" ");
+        if grant.resource.is_none() && !scopes.is_empty() {
+            form.push(("scope", &scopes));
+        }
+        let answer = grant.request_tokens(client, &form).await?;
+        if answer.error_code().is_some_and(|code| FINAL_REFUSALS.contains(&code)) {
             return Err(OAuthError::NeedsSignIn);
         }
-        let status = response.status();
-        if !status.is_success() {
-            return Err(OAuthError::Provider(format!("the provider refused a refresh ({status})")));
+        if !answer.is_success() {
+            let why = answer.describe();
+            return Err(OAuthError::provider(format!("the provider refused a refresh ({why})")));
         }
-        let mut new = Self::issued(response.body(), &self.scopes, grant.clone())?;
+        let mut new = Self::issued(&answer, &self.scopes, grant.clone())?;
         // A provider that doesn't rotate refresh tokens sends none.
         new.refresh_token.get_or_insert_with(|| token.clone());
         Ok(new)
@@ -174,14 +173,18 @@ impl Tokens {
         let mut outcome = Revocation::Unsupported;
         for (token, kind) in refresh.chain([(&self.access_token, "access_token")]) {
             let form = [("token", token.as_str()), ("token_type_hint", kind)];
-            let response = match grant.post(client, endpoint, &form).await {
-                Ok(response) => response,
+            let answer = match grant.post(client, endpoint, &form).await {
+                Ok(answer) => answer,
                 Err(error) => return Revocation::Failed(error.to_string()),
             };
-            if response.status().is_success() {
+            // Revoking a refresh token may end its access token too, which is then unknown.
+            let is_gone_already = outcome == Revocation::Revoked
+                && matches!(answer.error_code(), Some("invalid_token" | "token_revoked"));
+            if answer.is_success() {
                 outcome = Revocation::Revoked;
-            } else if error_code(&response).as_deref() != Some("unsupported_token_type") {
-                return Revocation::Failed(format!("the provider answered {}", response.status()));
+            } else if !is_gone_already && answer.error_code() != Some("unsupported_token_type") {
+                let why = detect::redact(&answer.describe());
+                return Revocation::Failed(format!("the provider answered {why}"));
             }
         }
         outcome
@@ -196,25 +199,27 @@ impl fmt::Debug for Tokens {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use http::Response;
+    use serde_json::json;
 
     use super::*;
 
-    fn issued(answer: &Value) -> Result<Tokens, OAuthError> {
+    fn issued(body: &impl ToString) -> Result<Tokens, OAuthError> {
         let grant = Grant {
             token_endpoint: "https://auth.example.com/token".parse().unwrap(),
             revocation_endpoint: None,
-            resource: String::new(),
+            resource: None,
             client_id: String::new(),
             client_secret: None,
             secret_in_body: false,
         };
-        Tokens::issued(answer.to_string().as_bytes(), &["asked".to_owned()], grant)
+        let answer = Answer::read(&Response::new(body.to_string().into_bytes()));
+        Tokens::issued(&answer, &["asked".to_owned()], grant)
     }
 
     #[test]
     fn a_lifetime_may_be_a_number_or_text() {
-        for lifetime in [json!(3600), json!("3600")] {
+        for lifetime in [json!(3600), json!("3600"), json!(3599.5)] {
             let tokens = issued(&json!({ "access_token": "a", "expires_in": lifetime })).unwrap();
             assert!(tokens.refresh_at.unwrap().abs_diff(now() + 3600 - REFRESH_MARGIN) < 60);
         }
@@ -232,9 +237,14 @@ mod tests {
 
     #[test]
     fn a_repeated_key_does_not_lose_the_refresh_token() {
-        let json = br#"{"access_token": "a", "scope": "x", "scope": "x", "refresh_token": "r"}"#;
-        let answer = parse_answer::<TokenAnswer>(json).unwrap();
-        assert_eq!(answer.refresh_token.and_then(Lenient::value).as_deref(), Some("r"));
+        let json = r#"{"access_token": "a", "scope": "x", "scope": "x", "refresh_token": "r"}"#;
+        assert_eq!(issued(&json).unwrap().refresh_token.as_deref(), Some("r"));
+    }
+
+    #[test]
+    fn granted_scopes_may_be_separated_by_commas() {
+        let tokens = issued(&json!({ "access_token": "a", "scope": "repo, gist" })).unwrap();
+        assert_eq!(tokens.scopes, ["repo", "gist"]);
     }
 
     #[test]

@@ -5,8 +5,9 @@ use std::time::Duration;
 use astrabox_egress::HttpError;
 use astrabox_egress::internal::{Client, read_body};
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, USER_AGENT};
-use http::{HeaderValue, Request, Response};
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
+use http::request::Builder;
+use http::{HeaderValue, Response};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_BYTES: usize = 1 << 20;
@@ -14,9 +15,14 @@ const ANSWER_BYTES: usize = 1 << 20;
 /// Sends one small request, and reads its whole answer. No redirect is followed.
 pub(super) async fn exchange(
     client: &Client,
-    mut request: Request<Bytes>,
+    request: Builder,
+    body: impl Into<Bytes>,
 ) -> Result<Response<Vec<u8>>, HttpError> {
-    request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("astrabox"));
+    let request = request
+        .header(USER_AGENT, "astrabox")
+        .header(ACCEPT_ENCODING, "identity")
+        .body(body.into())
+        .map_err(|error| HttpError::Unreachable(error.to_string()))?;
     let work = async {
         let (head, body) = client.send(request).await?.into_parts();
         // A probe may open a stream of events, of which only the status matters.
@@ -27,42 +33,4 @@ pub(super) async fn exchange(
     };
     let silent = |_| HttpError::Unreachable("the provider doesn't answer".to_owned());
     tokio::time::timeout(TIMEOUT, work).await.map_err(silent)?
-}
-
-/// Gives rmcp the guarded client.
-#[cfg(feature = "oauth")]
-pub(super) mod for_rmcp {
-    use astrabox_core::net::HttpUrl;
-    use http::Method;
-    use http::header::LOCATION;
-    use rmcp::transport::auth::{
-        OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRedirectPolicy, OAuthHttpRequest,
-    };
-
-    use super::{Bytes, Client, exchange};
-
-    /// Requests for one document, the first included.
-    const ATTEMPTS: usize = 5;
-
-    pub(in crate::oauth) struct GuardedClient(pub Client);
-
-    impl OAuthHttpClient for GuardedClient {
-        fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
-            let follows = matches!(request.redirect_policy, OAuthHttpRedirectPolicy::Follow)
-                && request.request.method() == Method::GET;
-            let mut request = request.request.map(Bytes::from);
-            Box::pin(async move {
-                for _ in 0..ATTEMPTS {
-                    let response = exchange(&self.0, request.clone()).await?;
-                    let location = match response.headers().get(LOCATION) {
-                        Some(location) if follows && response.status().is_redirection() => location,
-                        _ => return Ok(response),
-                    };
-                    let from: HttpUrl = request.uri().to_string().parse()?;
-                    *request.uri_mut() = from.join(location.to_str()?)?.as_str().parse()?;
-                }
-                Err("the provider redirects too often".into())
-            })
-        }
-    }
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
+use std::str::FromStr;
 use std::time::Duration;
 
 use astrabox::mcp::oauth::{OAuth, OAuthError};
@@ -16,6 +17,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
+use url::Url;
 
 use crate::user::PERSON;
 
@@ -27,28 +29,58 @@ const REQUEST_TIME: Duration = Duration::from_secs(2);
 
 type Outcome = Result<(), OAuthError>;
 
+/// A URL on this machine for a provider to send the browser to.
+#[derive(Clone)]
+pub(super) struct RedirectUri {
+    /// As it was typed, since providers compare it as text.
+    text: String,
+    url: Url,
+}
+
+impl FromStr for RedirectUri {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_ours = |url: &Url| {
+            url.scheme() == "http"
+                && matches!(url.host_str(), Some("localhost" | "127.0.0.1"))
+                && url.port().is_some_and(|port| port != 0)
+        };
+        let url = Url::parse(text).ok().filter(is_ours);
+        let url = url.ok_or("it must begin with http://localhost:PORT or http://127.0.0.1:PORT")?;
+        Ok(Self { text: text.to_owned(), url })
+    }
+}
+
 pub(super) struct CallbackServer {
     listener: TcpListener,
-    origin: String,
+    redirect: RedirectUri,
 }
 
 impl CallbackServer {
-    /// Listens on loopback. With port 0 the system picks one.
-    pub(super) async fn bind(port: u16) -> io::Result<Self> {
+    /// Listens on loopback, at the usual path. With port 0 the system picks one.
+    pub(super) async fn on_port(port: u16) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-        let origin = format!("http://{}", listener.local_addr()?);
-        Ok(Self { listener, origin })
+        let text = format!("http://{}{PATH}", listener.local_addr()?);
+        let url = Url::parse(&text).map_err(io::Error::other)?;
+        Ok(Self { listener, redirect: RedirectUri { text, url } })
     }
 
-    pub(super) fn redirect_uri(&self) -> String {
-        format!("{}{PATH}", self.origin)
+    pub(super) async fn at(redirect: RedirectUri) -> io::Result<Self> {
+        let port = redirect.url.port().unwrap_or_default();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+        Ok(Self { listener, redirect })
+    }
+
+    pub(super) fn redirect_uri(&self) -> &str {
+        &self.redirect.text
     }
 
     /// Waits for the browser to come back from the provider's `page`, and finishes the sign-in.
     pub(super) async fn finish(&self, oauth: &OAuth, page: &HttpUrl) -> io::Result<Outcome> {
         let expected = ExpectedRedirect {
             oauth,
-            origin: &self.origin,
+            url: &self.redirect.url,
             state: state_in(page.as_url().query()),
             has_arrived: Cell::new(false),
         };
@@ -73,7 +105,7 @@ impl CallbackServer {
 /// the sign-in's `state`.
 struct ExpectedRedirect<'a> {
     oauth: &'a OAuth,
-    origin: &'a str,
+    url: &'a Url,
     state: Option<String>,
     has_arrived: Cell<bool>,
 }
@@ -86,7 +118,7 @@ impl ExpectedRedirect<'_> {
             if !self.accept(request.uri()) {
                 return Ok::<_, Infallible>(page(StatusCode::NOT_FOUND, "There is nothing here."));
             }
-            let redirect = format!("{}{}", self.origin, request.uri());
+            let redirect = format!("{}{}", self.url.origin().ascii_serialization(), request.uri());
             let finished = self.oauth.finish(PERSON, &redirect).await;
             let text = match finished {
                 Ok(_) => "Signed in. You can close this page.",
@@ -108,7 +140,7 @@ impl ExpectedRedirect<'_> {
 
     /// Whether this is the redirect, arriving for the first time.
     fn accept(&self, uri: &Uri) -> bool {
-        let is_redirect = uri.path() == PATH && state_in(uri.query()) == self.state;
+        let is_redirect = uri.path() == self.url.path() && state_in(uri.query()) == self.state;
         is_redirect && !self.has_arrived.replace(true)
     }
 }

@@ -7,6 +7,7 @@ use astrabox::mcp::scopes::{Recipe, Scope};
 use astrabox::net::HttpUrl;
 use clap::{Args, Subcommand};
 
+use super::callback::RedirectUri;
 use crate::arguments::NetworkOptions;
 
 #[derive(Args)]
@@ -110,6 +111,10 @@ pub(super) struct LoginOptions {
     /// The port of the redirect, for a client that is registered with one
     #[arg(long, default_value_t = 0)]
     pub(super) port: u16,
+    /// The whole redirect, for a client that is registered with another host or path, such as
+    /// `http://localhost:3118/callback`
+    #[arg(long, value_name = "URL", conflicts_with = "port")]
+    pub(super) redirect_uri: Option<RedirectUri>,
     /// Only print the provider's page; don't open it with $BROWSER
     #[arg(long)]
     pub(super) no_browser: bool,

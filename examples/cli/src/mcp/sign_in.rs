@@ -113,7 +113,11 @@ async fn sign_in_with_browser(
     options: &LoginOptions,
 ) -> Result<(), Diagnostic> {
     let cannot_listen = |error| system_error("listen for the redirect", error);
-    let callback = CallbackServer::bind(options.port).await.map_err(cannot_listen)?;
+    let callback = match &options.redirect_uri {
+        Some(redirect) => CallbackServer::at(redirect.clone()).await,
+        None => CallbackServer::on_port(options.port).await,
+    };
+    let callback = callback.map_err(cannot_listen)?;
 
     let mut sign_in = SignIn::new(callback.redirect_uri());
     sign_in.scopes.clone_from(&options.scope);

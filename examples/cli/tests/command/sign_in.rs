@@ -1,12 +1,12 @@
 //! `astrabox mcp login` and `logout`, and the gateway that uses a sign-in.
 
 use std::io::{BufRead, BufReader};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 use testkit::Running;
 use testkit::client::{first_line, send};
-use testkit::oauth::{Options, Provider, approve};
+use testkit::oauth::{Provider, Quirk, approve};
 
 use crate::{Desk, PING};
 
@@ -21,8 +21,8 @@ fn desk_for(provider: &Provider) -> Desk {
 }
 
 /// Starts a sign-in, and approves it. Returns the command, and where the browser is sent back to.
-fn begin_login(desk: &Desk) -> (Running, String) {
-    let mut command = desk.command(&format!("mcp login {ON_AGENT} --no-browser"));
+fn begin_login(desk: &Desk, options: &str) -> (Running, String) {
+    let mut command = desk.command(format!("mcp login {ON_AGENT} --no-browser {options}").trim_end());
     let mut login = Running(command.spawn().unwrap());
     let mut line = String::new();
     BufReader::new(login.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -31,7 +31,7 @@ fn begin_login(desk: &Desk) -> (Running, String) {
 
 #[test]
 fn the_gateway_serves_an_agents_server_with_the_sign_in_from_login_until_logout() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let desk = desk_for(&provider);
     let mut command =
         desk.command("gateway agent.json --profile profile.yaml --listen 127.0.0.1:0");
@@ -40,7 +40,7 @@ fn the_gateway_serves_an_agents_server_with_the_sign_in_from_login_until_logout(
     let ping = || send("POST", &url, &[], PING).status;
     assert_eq!(ping(), 502);
 
-    let (_login, callback) = begin_login(&desk);
+    let (_login, callback) = begin_login(&desk, "");
     assert!(send("GET", &callback, &[], "").text().starts_with("Signed in"));
     assert_eq!(ping(), 200);
 
@@ -50,9 +50,9 @@ fn the_gateway_serves_an_agents_server_with_the_sign_in_from_login_until_logout(
 
 #[test]
 fn idle_connections_and_other_requests_do_not_disturb_a_sign_in() {
-    let provider = Provider::start(Options::default());
+    let provider = Provider::start(&[]);
     let desk = desk_for(&provider);
-    let (mut login, callback) = begin_login(&desk);
+    let (mut login, callback) = begin_login(&desk, "");
     let (origin, _) = callback.split_once("/callback").unwrap();
 
     let _idle = TcpStream::connect(origin.trim_start_matches("http://")).unwrap();
@@ -76,7 +76,7 @@ fn an_agents_server_without_oauth_is_not_signed_in_to() {
 
 /// A provider that takes the token `pasted`, and revokes nothing.
 fn provider_with_token() -> Provider {
-    let provider = Provider::start(Options { no_revocation: true, ..Options::default() });
+    let provider = Provider::start(&[Quirk::NoRevocation]);
     provider.grant().access = Some("pasted".into());
     provider
 }
@@ -106,4 +106,16 @@ fn a_token_from_a_named_variable_is_kept_until_logout() {
 
     assert!(desk.text("mcp remove s").contains("You stay signed in"));
     assert_eq!(desk.json(&format!("mcp logout {}", provider.url()))["revocation"], "unsupported");
+}
+
+#[test]
+fn a_redirect_is_sent_as_it_was_registered_and_answered_there() {
+    let provider = Provider::start(&[]);
+    let desk = desk_for(&provider);
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let redirect = format!("http://localhost:{port}");
+    let (mut login, callback) = begin_login(&desk, &format!("--redirect-uri {redirect}"));
+    assert_eq!(provider.grant().page["redirect_uri"], redirect);
+    assert!(send("GET", &callback, &[], "").text().starts_with("Signed in"));
+    assert!(login.0.wait().unwrap().success());
 }

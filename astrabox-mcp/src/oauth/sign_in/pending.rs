@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rmcp::transport::auth::AuthorizationManager;
 
-use super::Connection;
-use super::grant::Grant;
+use super::callback::ExpectedIssuer;
+use crate::oauth::Connection;
+use crate::oauth::grant::Grant;
 
 /// How long a person has to approve.
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -16,12 +16,14 @@ const SIGN_INS_OF_A_PERSON: usize = 16;
 
 /// By their `state` parameter.
 #[derive(Default)]
-pub(super) struct PendingSignIns(Mutex<HashMap<String, PendingSignIn>>);
+pub(in crate::oauth) struct PendingSignIns(Mutex<HashMap<String, PendingSignIn>>);
 
 pub(super) struct PendingSignIn {
     pub connection: Connection,
-    /// Holds the PKCE verifier.
-    pub manager: AuthorizationManager,
+    pub issuer: ExpectedIssuer,
+    pub redirect_uri: String,
+    /// The secret whose digest the provider's page was given (RFC 7636).
+    pub code_verifier: String,
     pub grant: Grant,
     /// The scopes that were asked for.
     pub scopes: Vec<String>,
