@@ -102,5 +102,6 @@ pub use store::{AgentStore, Agents, MemoryAgentStore};
 #[doc = include_str!("../docs/programs.md")]
 #[doc = include_str!("../docs/proxy.md")]
 #[doc = include_str!("../docs/secrets-and-gateway.md")]
+#[doc = include_str!("../docs/sign-in.md")]
 #[doc = include_str!("../docs/updating.md")]
 struct Manual;
