@@ -44,5 +44,5 @@ pub mod internal {
     #[cfg(feature = "relay")]
     pub use crate::scrub::{Reply, SentCredentials, UnknownCoding};
     #[cfg(feature = "relay")]
-    pub use crate::serve::{Connection, Serve, Timeouts, listen, listen_on, listen_unix};
+    pub use crate::serve::{Connection, Draining, Serve, Timeouts, listen, listen_on, listen_unix};
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
+use std::time::Instant;
 
 use astrabox_core::net::{Endpoint, Host, HttpUrl};
 use bytes::Bytes;
@@ -12,7 +13,8 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
 use super::Dialer;
-use super::pool::{Dial, Pool, Socket};
+use super::idle_close::WatchedForIdleClose;
+use super::pool::{Dial, Pool, SendError, Socket};
 use crate::policy::{Hop, Policy, Refusal};
 
 /// An HTTP/1.1 client bound to one policy. Cheap to clone.
@@ -73,9 +75,16 @@ impl Client {
         Self { pool: Pool::new(guard.clone()), guard }
     }
 
-    /// Sends a request, whose URI must be absolute.
+    /// Sends a request, whose URI must be absolute. It is sent again only if a server closed an
+    /// idle connection without reading it.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, HttpError> {
-        Ok(self.pool.send(request.map(Full::new)).await?)
+        // Each such failure uses up a kept connection, and on a new one there is none.
+        loop {
+            match self.pool.send(request.clone().map(Full::new)).await {
+                Err(SendError::Broken { was_never_read: true, .. }) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     /// Each host that it has connected to, as it last resolved.
@@ -107,7 +116,9 @@ impl Dial for Guard {
         if self.dialer.proxy_that_takes_name(&hop).is_none() {
             lookup.into_result(origin.endpoint())?;
         }
+        let started = Instant::now();
         let stream = self.dialer.connect(&hop).await?;
+        let stream = Box::new(WatchedForIdleClose::new(stream, started.elapsed()));
         self.hops.lock().insert((hop.host.clone(), hop.tls), hop);
         Ok(Socket::new(stream, None))
     }

@@ -1,6 +1,7 @@
 //! The guarded dialer: resolve once, classify, and connect to that very address.
 
 mod client;
+mod idle_close;
 mod pinned;
 pub(crate) mod pool;
 mod resolver;

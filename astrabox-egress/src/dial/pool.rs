@@ -16,6 +16,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::idle_close::was_never_read;
 use super::{HttpError, Stream};
 
 /// What a connection may buffer each way. This bounds what an answer that nobody reads costs.
@@ -33,14 +34,17 @@ pub(crate) trait Dial: Send + Sync + 'static {
 pub(crate) enum SendError {
     NotConnected(HttpError),
     /// The connection ended, or what came on it was no answer.
-    Broken(String),
+    Broken {
+        why: String,
+        was_never_read: bool,
+    },
 }
 
 impl From<SendError> for HttpError {
     fn from(error: SendError) -> Self {
         match error {
             SendError::NotConnected(error) => error,
-            SendError::Broken(why) => Self::Unreachable(why),
+            SendError::Broken { why, .. } => Self::Unreachable(why),
         }
     }
 }
@@ -64,7 +68,10 @@ where
             let cause = error.source().unwrap_or(&error);
             match cause.downcast_ref::<HttpError>() {
                 Some(from_dialer) => SendError::NotConnected(from_dialer.clone()),
-                None => SendError::Broken(cause.to_string()),
+                None => SendError::Broken {
+                    why: cause.to_string(),
+                    was_never_read: was_never_read(&error),
+                },
             }
         })
     }

@@ -88,7 +88,7 @@ impl Upstream {
         }
         let send = |head| self.pool.send(Request::from_parts(head, Either::Right(Empty::new())));
         match send(head.clone()).await {
-            Err(SendError::Broken(_)) => Ok(send(head).await?),
+            Err(SendError::Broken { .. }) => Ok(send(head).await?),
             first_result => Ok(first_result?),
         }
     }

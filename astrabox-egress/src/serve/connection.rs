@@ -47,6 +47,17 @@ pub struct Timeouts {
     pub stall: Duration,
 }
 
+/// An extension of each request, by which an answer without an end of its own learns of a shutdown.
+#[derive(Clone, Debug, Default)]
+pub struct Draining(CancellationToken);
+
+impl Draining {
+    /// Waits until the listener shuts down.
+    pub async fn begun(self) {
+        self.0.cancelled().await;
+    }
+}
+
 /// Marks a connection as busy until it is dropped.
 pub(crate) struct Busy(Arc<Mutex<Activity>>);
 
@@ -79,7 +90,8 @@ impl Connection {
         F: Future<Output = Response<B>>,
         B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + 'static,
     {
-        let service = service_fn(|request| {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            request.extensions_mut().insert(Draining(self.draining.clone()));
             let busy = self.mark_busy();
             let response = answer(request);
             async move { Ok::<_, Infallible>(response.await.map(|body| Holding::new(body, busy))) }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 #[cfg(feature = "proxy")]
 pub(crate) use connection::{Busy, Holding};
-pub use connection::{Connection, Timeouts};
+pub use connection::{Connection, Draining, Timeouts};
 pub use listener::{Listener, listen, listen_on, listen_unix};
 #[cfg(feature = "proxy")]
 pub(crate) use reserved::is_own_listener;
