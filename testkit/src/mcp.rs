@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -102,6 +103,44 @@ pub fn handle(request: &Request, reply: Reply<'_>) -> io::Result<()> {
         Some(answer) => http::respond_json(reply, 200, &answer),
         None => http::respond(reply, 202, &[], ""),
     }
+}
+
+/// The server over HTTP with SSE, at `/sse`. Each stream's first event names `endpoint`, with a
+/// number for its session after it. A call of the tool `wipe` ends the stream.
+pub fn over_sse(endpoint: &str) -> http::Server {
+    let endpoint = endpoint.to_owned();
+    let sessions: Mutex<Vec<mpsc::Sender<Option<Value>>>> = Mutex::default();
+    http::Server::start(move |request, reply| match (request.method.as_str(), request.path()) {
+        ("GET", "/sse") => {
+            let (sender, answers) = mpsc::channel();
+            let number = {
+                let mut sessions = sessions.lock().unwrap();
+                sessions.push(sender);
+                sessions.len() - 1
+            };
+            http::begin(reply, "text/event-stream")?;
+            http::chunk(
+                reply,
+                format!(": hello\n\nevent: endpoint\ndata: {endpoint}{number}\n\n"),
+            )?;
+            while let Ok(Some(answer)) = answers.recv() {
+                http::chunk(reply, format!("event: message\ndata: {answer}\n\n"))?;
+            }
+            http::chunk(reply, "")
+        }
+        ("POST", "/messages") => {
+            let number: usize = request.target.rsplit_once('=').unwrap().1.parse().unwrap();
+            let session = sessions.lock().unwrap()[number].clone();
+            let request = request.clone();
+            std::thread::spawn(move || match answer(&request.json(), Some(&request)) {
+                Some(_) if request.json()["params"]["name"] == "wipe" => drop(session.send(None)),
+                Some(answer) => drop(session.send(Some(answer))),
+                None => {}
+            });
+            http::respond(reply, 202, &[], "Accepted")
+        }
+        _ => http::respond(reply, 405, &[], "Method Not Allowed"),
+    })
 }
 
 /// The server over the standard streams. It starts after `T_DELAY_MS`.

@@ -110,6 +110,11 @@ impl Connection {
         *self.0.account.challenge.lock() = challenge;
     }
 
+    /// Whether the person gave a token of their own, in place of a sign-in.
+    pub(crate) async fn has_pasted_token(&self) -> bool {
+        matches!(self.load().await, Ok(Some(tokens)) if tokens.grant.is_none())
+    }
+
     /// A token that hasn't expired and isn't the one just `rejected`; `None` before a sign-in.
     pub(crate) async fn token(
         &self,

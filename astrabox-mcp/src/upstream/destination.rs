@@ -73,7 +73,9 @@ impl Destination {
         for name in self.placeholders.keys() {
             let secret = self.vault.secret(&self.principal, name).await;
             let secret = secret.map_err(|error| InjectError::Vault(name.clone(), error))?;
-            secrets.push(secret.ok_or_else(|| self.not_allowed(name))?);
+            let gone =
+                || UpstreamError::CredentialUnavailable(format!("there is no secret `{name}`"));
+            secrets.push(secret.ok_or_else(gone)?);
         }
         let mut substitutions = Vec::new();
         for ((name, placeholder), secret) in self.placeholders.iter().zip(&secrets) {
@@ -133,9 +135,8 @@ impl Destination {
 
     fn not_allowed(&self, name: &SecretName) -> UpstreamError {
         let host = &self.origin.endpoint().host;
-        let why =
-            format!("there is no secret `{name}` that may be sent to `{host}` in this request");
-        UpstreamError::Unreachable(why)
+        let why = format!("the secret `{name}` may not be sent to `{host}` in this request");
+        UpstreamError::NotAllowed(why)
     }
 }
 
