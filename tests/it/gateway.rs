@@ -17,7 +17,7 @@ use crate::world::{dialer, listing, parse_vault, server, tool_call};
 /// A sandbox of a gateway, and its listener on loopback.
 pub(crate) struct Served {
     pub sandbox: Sandbox,
-    listener: Listener,
+    pub listener: Listener,
 }
 
 impl Served {
@@ -27,14 +27,14 @@ impl Served {
     }
 
     /// With one server, named `s`, that gets the token `hidden`.
-    async fn with(definition: Value) -> Self {
+    pub(crate) async fn with(definition: Value) -> Self {
         let served = Self::on(&gateway()).await;
         let credential = Credential::Token("hidden".into());
         served.sandbox.attach(&server("s", definition), credential).await.unwrap();
         served
     }
 
-    async fn attach(&self, name: &str, definition: Value) -> Result<(), Diagnostic> {
+    pub(crate) async fn attach(&self, name: &str, definition: Value) -> Result<(), Diagnostic> {
         self.sandbox.attach(&server(name, definition), Credential::None).await
     }
 
@@ -60,7 +60,7 @@ pub(crate) fn gateway() -> Gateway {
 }
 
 /// Opens a stream with one event, and sends each further piece when it is told to.
-fn streaming() -> (Server, mpsc::Sender<&'static str>) {
+pub(crate) fn streaming() -> (Server, mpsc::Sender<&'static str>) {
     let (sender, pieces) = mpsc::channel();
     let pieces = Mutex::new(pieces);
     let server = Server::start(move |_, reply| {
@@ -278,7 +278,12 @@ async fn events_arrive_as_they_are_sent_until_the_server_is_cleared_disabled_or_
         assert_eq!(stream.chunk().unwrap(), "data: progress\n\n");
 
         change(&served.sandbox);
-        assert_eq!(stream.chunk().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+        match stream.chunk() {
+            Ok(last) => assert!(last.contains(r#""id":7"#) && last.contains("paused"), "{last}"),
+            Err(error) => {
+                assert_eq!((method, error.kind()), ("GET", std::io::ErrorKind::UnexpectedEof))
+            }
+        }
         assert_eq!(served.post(&[], "{}").status, 503);
         assert_eq!(served.state(), state.clone());
         served.sandbox.resume();

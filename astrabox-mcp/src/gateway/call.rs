@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use astrabox_egress::internal::read_body;
+use astrabox_egress::internal::{Draining, read_body};
 use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
@@ -11,17 +11,20 @@ use http_body_util::BodyExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
-use super::body::{Body, Relay, Stop};
-use super::events::Events;
+use super::body::Body;
 use super::filter::Filter;
 use super::message::{self, Message};
 use super::refusal::{HEADER_MISMATCH, INVALID_PARAMS, PARSE_ERROR, Refusal};
+use super::relay::{Relay, Stop};
 use super::sandbox::{Attached, Shared};
-use crate::upstream::{Reply, UpstreamError, is_event_stream};
+use crate::upstream::{Answer, UpstreamError, is_event_stream};
 
 /// An answer up to this size is read whole, so that it keeps a `Content-Length` once it is
 /// scrubbed.
 const SMALL_ANSWER: u64 = 16 << 10;
+
+const TOO_LATE: &str = "the server didn't answer in time";
+const WITHDRAWN: &str = "the server was cleared, disabled or paused";
 
 pub(super) struct Call<'a> {
     pub sandbox: &'a Shared,
@@ -49,11 +52,15 @@ impl Call<'_> {
             self.check_against(filter)?;
         }
         let deadline = self.started + self.time_allowed();
-        let late =
-            |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the server didn't answer in time");
-        let request =
-            route.upstream.send(self.head.method.clone(), None, self.request_headers(), body);
+        let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, TOO_LATE);
+        let request = route.upstream.send(self.head.method.clone(), self.request_headers(), body);
         let sent = timeout_at(deadline, request).await.map_err(late)?;
+        // Only POST is needed, so a secret may be limited to it. Programs accept a 405 to the rest.
+        if let Err(UpstreamError::NotAllowed(why)) = &sent
+            && !self.is_post()
+        {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, why));
+        }
         route.record_call(&sent);
 
         let (mut head, reply) = sent?.into_parts();
@@ -69,9 +76,14 @@ impl Call<'_> {
                 Body::whole(whole.map_err(UpstreamError::from)?)
             }
             _ => {
-                let quota = &self.sandbox.quota;
-                let events = filter.map(|filter| Events::new(filter.clone(), quota.clone(), limit));
-                Body::relayed(self.relay(reply, events, deadline, permit))
+                let mut relay = self.relay(reply, deadline, permit);
+                if is_stream {
+                    relay.report_failure_to(self.request_ids());
+                }
+                if let Some(filter) = filter {
+                    relay.filter_events(filter.clone(), self.sandbox.quota.answers.clone());
+                }
+                Body::relayed(relay)
             }
         };
         head.headers = headers_that(&head.headers, passes_to_sandbox);
@@ -86,6 +98,11 @@ impl Call<'_> {
 
     fn has(&self, method: &str) -> bool {
         self.messages().iter().any(|message| message.is(method))
+    }
+
+    fn request_ids(&self) -> Vec<String> {
+        let requests = self.messages().iter().filter(|message| message.method.is_some());
+        requests.filter_map(Message::id_to_repeat).map(str::to_owned).collect()
     }
 
     /// A stream that is resumed with GET may replay a list.
@@ -138,14 +155,13 @@ impl Call<'_> {
         headers
     }
 
-    async fn filter_whole(&self, mut reply: Reply, filter: &Filter) -> Result<Body, Refusal> {
-        let failed = |why: &str| Refusal::new(StatusCode::BAD_GATEWAY, why);
-        let mut buffer = self.sandbox.quota.buffer();
+    async fn filter_whole(&self, mut reply: Answer, filter: &Filter) -> Result<Body, Refusal> {
+        let mut buffer = self.sandbox.quota.answers.budget.buffer();
         while let Some(frame) = reply.frame().await {
-            let frame = frame.map_err(|_| failed("the server's answer broke off"))?;
+            let frame = frame.map_err(|_| Refusal::bad_gateway("the server's answer broke off"))?;
             let data = frame.into_data().unwrap_or_default();
             if buffer.as_ref().len() + data.len() > self.sandbox.gateway.limits.response_bytes {
-                return Err(failed("the server's answer is too large"));
+                return Err(Refusal::bad_gateway("the server's answer is too large"));
             }
             buffer.push(&data)?;
         }
@@ -155,33 +171,34 @@ impl Call<'_> {
         Ok(Body::whole(buffer.freeze()))
     }
 
-    fn relay(
-        &self,
-        reply: Reply,
-        events: Option<Events>,
-        deadline: Instant,
-        call: OwnedSemaphorePermit,
-    ) -> Relay {
-        let ended = self.attached.ended.clone();
+    fn relay(&self, answer: Answer, deadline: Instant, call: OwnedSemaphorePermit) -> Relay {
         if self.is_post() && !self.has("subscriptions/listen") {
-            let budget = Some(self.sandbox.gateway.limits.response_bytes);
-            return Relay {
-                reply,
-                events,
-                budget,
-                stop: Stop::new(ended, Some(deadline)),
-                _permit: call,
-            };
+            let mut relay = Relay::new(answer, self.stop_at(deadline), call);
+            relay.limit_to(self.sandbox.gateway.limits.response_bytes);
+            return relay;
         }
         // A program keeps one stream of notifications open to each server, however many it has.
         let own_permit = self.attached.route.notification_stream.clone().try_acquire_owned();
-        Relay {
-            reply,
-            events,
-            budget: None,
-            stop: Stop::new(ended, None),
-            _permit: own_permit.unwrap_or(call),
-        }
+        Relay::new(answer, self.stop_at_shutdown(), own_permit.unwrap_or(call))
+    }
+
+    fn stop_at(&self, deadline: Instant) -> Stop {
+        let withdrawn = self.attached.ended.clone().cancelled_owned();
+        Box::pin(
+            async move { timeout_at(deadline, withdrawn).await.map_or(TOO_LATE, |()| WITHDRAWN) },
+        )
+    }
+
+    /// A stream of notifications has no end of its own for a shutdown to wait for.
+    fn stop_at_shutdown(&self) -> Stop {
+        let withdrawn = self.attached.ended.clone().cancelled_owned();
+        let draining = self.head.extensions.get::<Draining>().cloned().unwrap_or_default();
+        Box::pin(async move {
+            tokio::select! {
+                () = withdrawn => WITHDRAWN,
+                () = draining.begun() => "the gateway is shutting down",
+            }
+        })
     }
 }
 

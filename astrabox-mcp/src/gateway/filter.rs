@@ -1,36 +1,16 @@
 //! The tool filter: refuses calls of some tools, and takes them out of lists.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
 use astrabox_core::agent::ToolFilter;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::message::{Message, fold, for_each_element};
+use super::message::{Message, fold};
+use crate::upstream::json;
 
 pub(super) struct Filter {
     include: Option<HashSet<String>>,
     /// Each name as [`fold`] gives it.
     exclude: HashSet<String>,
-}
-
-/// A response that lists tools.
-#[derive(Deserialize)]
-struct ListResponse<'a> {
-    #[serde(borrow)]
-    result: ListResult<'a>,
-}
-
-#[derive(Deserialize)]
-struct ListResult<'a> {
-    #[serde(borrow)]
-    tools: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Tool {
-    name: String,
 }
 
 impl Filter {
@@ -61,23 +41,14 @@ impl Filter {
     /// Every other byte stays.
     pub(super) fn response(&self, body: &[u8]) -> Option<String> {
         let text = String::from_utf8_lossy(body);
-        let text = text.trim_start_matches('\u{feff}');
+        let results = json::messages(&text).flat_map(|response| values_of(response, "result"));
         let mut filtered = String::new();
         let mut copied = 0;
-        let mut filter_one = |response: &str| {
-            if let Ok(ListResponse { result }) = serde_json::from_str(response) {
-                let list = result.tools.get();
-                let start = list.as_ptr().addr() - text.as_ptr().addr();
-                filtered.push_str(&text[copied..start]);
-                self.write_allowed(list, &mut filtered);
-                copied = start + list.len();
-            }
-            ControlFlow::Continue(())
-        };
-        if text.trim_ascii_start().starts_with('[') {
-            for_each_element(text, filter_one);
-        } else {
-            let _: ControlFlow<()> = filter_one(text);
+        for list in results.flat_map(|result| values_of(result, "tools")) {
+            let start = list.as_ptr().addr() - text.as_ptr().addr();
+            filtered.push_str(&text[copied..start]);
+            self.write_allowed(list, &mut filtered);
+            copied = start + list.len();
         }
         let lists_tools = copied > 0;
         lists_tools.then(|| filtered + &text[copied..])
@@ -87,16 +58,15 @@ impl Filter {
     fn write_allowed(&self, list: &str, filtered: &mut String) {
         filtered.push('[');
         let mut separator = "";
-        for_each_element(list, |tool| {
-            if tool.starts_with('{')
-                && serde_json::from_str(tool)
-                    .is_ok_and(|tool: Tool| self.allows_spelling(&tool.name))
+        for tool in json::elements(list) {
+            let mut names = values_of(tool, "name").map(json::text);
+            if let (Some(Some(name)), None) = (names.next(), names.next())
+                && self.allows_spelling(&name)
             {
                 filtered.extend([separator, tool]);
                 separator = ",";
             }
-            ControlFlow::Continue(())
-        });
+        }
         filtered.push(']');
     }
 
@@ -125,6 +95,11 @@ impl Filter {
         rewritten.push(b'\n');
         Some(rewritten)
     }
+}
+
+/// Every value of a key, since clients differ in which of several they take.
+fn values_of<'a>(object: &'a str, key: &'static str) -> impl Iterator<Item = &'a str> {
+    json::members(object).filter(move |(own, _)| own == key).map(|(_, value)| value)
 }
 
 /// Checks that no call of the tool `wipe` gets through, and filters the bytes as each kind of
@@ -163,6 +138,13 @@ mod tests {
         let list =
             r#"{ "id": 1.0, "result": {"tools": [{"name": "read"},{"name": "WIPE"}], "x": 1e3} }"#;
         let expected = r#"{ "id": 1.0, "result": {"tools": [{"name": "read"}], "x": 1e3} }"#;
+        assert_eq!(without_wipe().response(list.as_bytes()).as_deref(), Some(expected));
+    }
+
+    #[test]
+    fn a_list_that_only_a_lenient_client_can_read_is_filtered_too() {
+        let list = r#"{"result": {"tools": [{"name": "wipe"},{"name": "read", "max": NaN}]}}"#;
+        let expected = r#"{"result": {"tools": [{"name": "read", "max": NaN}]}}"#;
         assert_eq!(without_wipe().response(list.as_bytes()).as_deref(), Some(expected));
     }
 

@@ -40,7 +40,14 @@ pub(super) fn fold(text: &str) -> Cow<'_, str> {
     visible.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
-impl Message<'_> {
+impl<'a> Message<'a> {
+    /// The id as it came, if the gateway's own answer may repeat it. That counts against no quota,
+    /// and may have to fit on one line.
+    pub(super) fn id_to_repeat(&self) -> Option<&'a str> {
+        const LONGEST_ID: usize = 1024;
+        self.id.map(RawValue::get).filter(|id| id.len() <= LONGEST_ID && !id.contains(['\r', '\n']))
+    }
+
     pub(super) fn is(&self, method: &str) -> bool {
         self.method.as_deref().is_some_and(|own| fold(own) == method)
     }
@@ -80,10 +87,7 @@ pub(super) fn parse(body: &[u8]) -> Result<Vec<Message<'_>>, Unreadable> {
 
 /// Visits the text of each element of a JSON array, without keeping a list of them. Returns whether
 /// the text is an array and was read to its end.
-pub(super) fn for_each_element<'a>(
-    json: &'a str,
-    visit: impl FnMut(&'a str) -> ControlFlow<()>,
-) -> bool {
+fn for_each_element<'a>(json: &'a str, visit: impl FnMut(&'a str) -> ControlFlow<()>) -> bool {
     struct Elements<F>(F);
 
     impl<'de, F: FnMut(&'de str) -> ControlFlow<()>> de::Visitor<'de> for Elements<F> {

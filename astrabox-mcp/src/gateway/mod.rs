@@ -2,8 +2,8 @@
 //!
 //! Each [`Sandbox`] has a listener of its own, which is how the gateway knows who calls. Through it
 //! the agent reaches that sandbox's servers, and no others, as
-//! `http://127.0.0.1:<port>/<name>/mcp`. The gateway keeps no MCP session, so it serves every
-//! revision of the protocol.
+//! `http://127.0.0.1:<port>/<name>/mcp`. Messages pass as they are, so it serves every revision of
+//! the protocol. An SSE server is served as Streamable HTTP.
 //!
 //! ```
 //! use astrabox_core::RuntimeProfile;
@@ -31,12 +31,12 @@
 
 mod body;
 mod call;
-mod events;
 mod filter;
 mod listener;
 mod message;
 mod quota;
 mod refusal;
+mod relay;
 mod route;
 mod sandbox;
 mod service;

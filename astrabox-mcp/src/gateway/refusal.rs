@@ -2,11 +2,9 @@
 
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Response, StatusCode};
-use serde_json::value::RawValue;
 
 use super::body::Body;
-use super::quota::OverQuota;
-use crate::upstream::UpstreamError;
+use crate::upstream::{OverBudget, UpstreamError};
 
 /// JSON-RPC's error codes, and MCP's for routing headers that disagree with the body.
 pub(super) const PARSE_ERROR: i32 = -32700;
@@ -30,13 +28,18 @@ impl Refusal {
         Self { code, ..self }
     }
 
-    pub(super) fn into_response(self, id: Option<&RawValue>) -> Response<Body> {
-        // An id is repeated as it came, and the answer counts against no quota.
-        const LONGEST_ID: usize = 1024;
-        let id = id.map(RawValue::get).filter(|id| id.len() <= LONGEST_ID).unwrap_or("null");
+    pub(super) fn bad_gateway(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, message)
+    }
+
+    /// The JSON-RPC error for the request with this id.
+    pub(super) fn to_json(&self, id: &str) -> String {
         let error = serde_json::json!({ "code": self.code, "message": self.message });
-        let body = format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#);
-        let mut response = Response::new(Body::whole(body));
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
+    }
+
+    pub(super) fn into_response(self, id: Option<&str>) -> Response<Body> {
+        let mut response = Response::new(Body::whole(self.to_json(id.unwrap_or("null"))));
         *response.status_mut() = self.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         response
@@ -46,12 +49,12 @@ impl Refusal {
 /// Never a 401: the agent would start a sign-in of its own.
 impl From<UpstreamError> for Refusal {
     fn from(error: UpstreamError) -> Self {
-        Self::new(StatusCode::BAD_GATEWAY, error.to_string())
+        Self::bad_gateway(error.to_string())
     }
 }
 
-impl From<OverQuota> for Refusal {
-    fn from(_: OverQuota) -> Self {
+impl From<OverBudget> for Refusal {
+    fn from(_: OverBudget) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, "this sandbox has too many bytes in flight")
     }
 }

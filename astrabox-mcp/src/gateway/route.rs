@@ -7,15 +7,18 @@ use astrabox_core::agent::{McpServer, Transport};
 use astrabox_core::diagnostic::{Code, Diagnostic};
 use astrabox_egress::Policy;
 use astrabox_egress::internal::Client;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::State;
 use super::filter::Filter;
-use super::{Gateway, State};
+use super::sandbox::Shared;
 use crate::Credential;
-use crate::upstream::{SentCredentials, Upstream, UpstreamError};
+use crate::upstream::{
+    HttpServer, SentCredentials, SseServer, Upstream, UpstreamError, own_headers,
+};
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#;
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -32,28 +35,38 @@ pub(super) struct Route {
 }
 
 impl Route {
-    /// `sent` is what the server was sent under its last definition, which it still knows.
+    /// `previous` is the route that has had this server's name until now.
     pub(super) async fn new(
         server: &McpServer,
-        gateway: &Gateway,
+        sandbox: &Shared,
         policy: &Policy,
-        sent: SentCredentials,
+        previous: Option<&Self>,
     ) -> Result<Self, Diagnostic> {
-        let Transport::Http(remote) = &server.transport else {
-            let message = "the gateway serves Streamable HTTP servers only";
-            let help = "give the others to the program";
-            return Err(Diagnostic::error(
-                Code::InvalidRequest,
-                &server.origin.pointer,
-                message,
-                help,
-            ));
+        let Some(remote) = server.transport.remote() else {
+            let message = "the gateway never starts a command, which would run outside the sandbox";
+            let help = "give it to the program";
+            let at = &server.origin.pointer;
+            return Err(Diagnostic::error(Code::InvalidRequest, at, message, help));
         };
-        let client = Client::new(gateway.dialer.clone(), policy.for_server(server));
-        let vault = gateway.vault.clone();
+        // The server still knows what it was sent under its last definition.
+        let sent = previous.map(|previous| previous.sent.clone()).unwrap_or_default();
+        let client = Client::new(sandbox.gateway.dialer.clone(), policy.for_server(server));
+        let vault = sandbox.gateway.vault.clone();
+        let http = HttpServer::new(server, remote.clone(), client, vault, sent.clone()).await?;
+        let upstream = if matches!(server.transport, Transport::Sse(_)) {
+            let mut sse = SseServer::new(http, sandbox.quota.answers.clone());
+            if let Some(Self { upstream: Upstream::Sse(old), server: same, .. }) = previous
+                && same == server
+            {
+                sse.share_sessions_of(old);
+            }
+            Upstream::Sse(sse)
+        } else {
+            Upstream::Http(http)
+        };
         Ok(Self {
             server: server.clone(),
-            upstream: Upstream::new(server, remote.clone(), client, vault, sent.clone()).await?,
+            upstream,
             filter: Filter::new(&server.tools).map(Arc::new),
             notification_stream: Arc::new(Semaphore::new(1)),
             sent,
@@ -70,10 +83,12 @@ impl Route {
             state = match connection.is_signed_in().await {
                 Ok(true) => State::Ready,
                 Ok(false) => State::NeedsSignIn,
-                Err(error) => State::Unreachable(error.to_string()),
+                Err(error) => UpstreamError::from(error).into(),
             };
         }
-        self.upstream.set_credential(credential, &self.server.origin.pointer)?;
+        if let Some(remote) = self.upstream.remote() {
+            remote.set_credential(credential, &self.server.origin.pointer)?;
+        }
         *self.state.lock() = state;
         Ok(())
     }
@@ -84,11 +99,18 @@ impl Route {
 
     /// The person whose connection it uses, unless they are known not to be signed in.
     pub(super) fn signed_in_as(&self) -> Option<String> {
-        match self.upstream.credential() {
+        match self.upstream.remote()?.credential() {
             Credential::Connection(connection) if self.state() != State::NeedsSignIn => {
                 Some(connection.person().to_owned())
             }
             _ => None,
+        }
+    }
+
+    /// Closes the streams that the gateway keeps open to an SSE server.
+    pub(super) fn end_sessions(&self) {
+        if let Upstream::Sse(server) = &self.upstream {
+            server.end_sessions();
         }
     }
 
@@ -114,10 +136,11 @@ impl Route {
     /// Any answer short of a server's error counts, since one with sessions refuses a ping that has
     /// none.
     async fn ping(&self) -> Result<(), UpstreamError> {
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        let response = self.upstream.send(Method::POST, None, headers, PING.into()).await?;
+        if let Upstream::Sse(server) = &self.upstream {
+            return server.probe().await;
+        }
+        let headers = own_headers(&Method::POST);
+        let response = self.upstream.send(Method::POST, headers, PING.into()).await?;
 
         let content_type = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
         let is_json = content_type.is_some_and(|kind| kind.starts_with(b"application/json"));

@@ -65,7 +65,7 @@ impl Sandbox {
         }))
     }
 
-    /// Attaches a Streamable HTTP server of a checked Agent, in place of any of its name. Open
+    /// Attaches a remote server of a checked Agent, in place of any of its name. Open
     /// streams end if the definition differs.
     ///
     /// Its secrets are those of the caller for whom the Agent was checked, or the administrators'
@@ -76,9 +76,9 @@ impl Sandbox {
         credential: Credential,
     ) -> Result<(), Diagnostic> {
         let name = server.name.as_str();
-        let sent = self.route(name).map(|old| old.sent.clone()).unwrap_or_default();
+        let previous = self.route(name).ok();
         let policy = self.0.policy.lock().clone();
-        let route = Arc::new(Route::new(server, &self.0.gateway, &policy, sent).await?);
+        let route = Arc::new(Route::new(server, &self.0, &policy, previous.as_deref()).await?);
         route.use_credential(credential).await?;
 
         let mut table = self.0.table.lock();
@@ -250,5 +250,6 @@ impl Attached {
     /// Later calls get a new token, and are not affected.
     fn end_streams(&mut self) {
         std::mem::take(&mut self.ended).cancel();
+        self.route.end_sessions();
     }
 }

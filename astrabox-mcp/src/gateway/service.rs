@@ -76,7 +76,7 @@ impl Sandbox {
             }
         };
         log(&call, &answer);
-        let id = call.messages().first().and_then(|first| first.id);
+        let id = call.messages().first().and_then(Message::id_to_repeat);
         Ok(answer.unwrap_or_else(|refusal| refusal.into_response(id)))
     }
 

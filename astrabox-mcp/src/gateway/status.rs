@@ -34,8 +34,13 @@ pub enum State {
     Paused,
     /// The server was cleared, and its credential is gone from the gateway.
     Cleared,
-    /// The server wants a sign-in, or refused the credential.
+    /// The server wants a sign-in.
     NeedsSignIn,
+    /// The server rejected a token or a secret that it is configured with.
+    CredentialRejected,
+    /// The credential can't be had or sent, for this reason: its secret is deleted, say, or the
+    /// token store fails.
+    CredentialUnavailable(String),
     /// The server wants these scopes too.
     ScopeNeeded(Vec<String>),
     /// The server can't be reached, for this reason.
@@ -47,6 +52,10 @@ impl From<UpstreamError> for State {
         match error {
             UpstreamError::NeedsSignIn => Self::NeedsSignIn,
             UpstreamError::ScopeNeeded(scopes) => Self::ScopeNeeded(scopes),
+            UpstreamError::CredentialRejected => Self::CredentialRejected,
+            UpstreamError::CredentialUnavailable(why) | UpstreamError::NotAllowed(why) => {
+                Self::CredentialUnavailable(why)
+            }
             UpstreamError::Unreachable(why) => Self::Unreachable(why),
         }
     }
