@@ -10,7 +10,7 @@ use testkit::within;
 
 use crate::world::{listing, server};
 
-fn entry(name: &str, definition: Value) -> BrokerServer {
+pub(crate) fn entry(name: &str, definition: Value) -> BrokerServer {
     BrokerServer {
         server: server(name, definition),
         options: BrokerOptions::default(),
@@ -19,7 +19,7 @@ fn entry(name: &str, definition: Value) -> BrokerServer {
     }
 }
 
-fn settings() -> Settings {
+pub(crate) fn settings() -> Settings {
     Settings::default().variables(
         [("PATH", "/usr/bin:/bin"), ("GIVEN", "given"), ("PRIVATE", "private")]
             .map(|(name, value)| (name.into(), value.into())),

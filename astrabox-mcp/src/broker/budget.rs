@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Broker, CallError, Tool};
+use super::{Broker, CallError, Json, Tool};
+use crate::upstream::json::{member, text};
 
 const SEARCH: &str = "mcp_search_tools";
 const CALL: &str = "mcp_call";
 /// How many tools a search gives if it doesn't say, and at most.
-const USUAL_RESULTS: u64 = 10;
-const MOST_RESULTS: u64 = 50;
+const USUAL_RESULTS: usize = 10;
+const MOST_RESULTS: usize = 50;
 
 impl Broker {
     /// The tools for a request: the pinned ones, the best others for its text within the budget,
@@ -25,17 +26,28 @@ impl Broker {
 
     /// Calls a tool by the name that the model has for it, `mcp_search_tools` and `mcp_call`
     /// included.
-    pub async fn call_named(&self, name: &str, mut arguments: Value) -> Result<Value, CallError> {
-        let text = |key: &str| match arguments[key].as_str() {
-            Some(text) => Ok(text.to_owned()),
-            None => Err(CallError::Refused(format!("`{name}` needs `{key}`, as text"))),
+    pub async fn call_named(&self, name: &str, arguments: Value) -> Result<Value, CallError> {
+        self.call_named_json(name, arguments.into()).await?.to_value()
+    }
+
+    /// As [`call_named`](Self::call_named), with every number as it was written.
+    pub async fn call_named_json(&self, name: &str, arguments: Json) -> Result<Json, CallError> {
+        let argument = |key| member(arguments.as_str(), key);
+        let required_text = |key| {
+            argument(key)
+                .and_then(text)
+                .ok_or_else(|| CallError::Refused(format!("`{name}` needs `{key}`, as text")))
         };
         match name {
             SEARCH => {
-                let limit = arguments["limit"].as_u64().unwrap_or(USUAL_RESULTS);
-                Ok(self.search(&text("query")?, limit.clamp(1, MOST_RESULTS) as usize))
+                let limit =
+                    argument("limit").and_then(|limit| limit.parse().ok()).unwrap_or(USUAL_RESULTS);
+                Ok(self.search(&required_text("query")?, limit.clamp(1, MOST_RESULTS)).into())
             }
-            CALL => self.call_listed(&text("name")?, arguments["arguments"].take()).await,
+            CALL => {
+                let inner = argument("arguments").and_then(|inner| inner.parse().ok());
+                self.call_listed(&required_text("name")?, inner.unwrap_or_default()).await
+            }
             _ => self.call_listed(name, arguments).await,
         }
     }
@@ -58,7 +70,7 @@ impl Broker {
     }
 
     /// Only the servers whose tool it could be are waited for, or connected again.
-    async fn call_listed(&self, name: &str, arguments: Value) -> Result<Value, CallError> {
+    async fn call_listed(&self, name: &str, arguments: Json) -> Result<Json, CallError> {
         let mut failure = CallError::UnknownTool(name.to_owned());
         for supervisor in self.0.supervisors.values() {
             match supervisor.tool_named(name).await {

@@ -17,11 +17,10 @@
 
 mod budget;
 mod child;
-mod http;
-mod legacy_sse;
+mod json;
 mod messages;
-mod overload;
 mod rank;
+mod session;
 mod settings;
 mod status;
 mod supervisor;
@@ -40,10 +39,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Credential;
 use crate::scopes::BrokerOptions;
+pub use json::Json;
 pub use messages::{Request, Response};
 pub use rank::Ranking;
 pub use settings::Settings;
-pub use status::{CallError, Health, ServerStatus};
+pub use status::{CallError, Health, LeftOut, ServerStatus};
 use supervisor::Supervisor;
 pub use tool::{Naming, Tool};
 
@@ -113,12 +113,25 @@ impl Broker {
 
     /// Calls a tool by its server's name and its own, and returns MCP's `CallToolResult`.
     /// Dropping the future cancels the call.
+    ///
+    /// A [`Value`] holds no more of a number than 64 bits do. To pass a model's text on as it is,
+    /// use [`call_json`](Self::call_json).
     pub async fn call(
         &self,
         server: &str,
         tool: &str,
         arguments: Value,
     ) -> Result<Value, CallError> {
+        self.call_json(server, tool, arguments.into()).await?.to_value()
+    }
+
+    /// As [`call`](Self::call), with every number as it was written.
+    pub async fn call_json(
+        &self,
+        server: &str,
+        tool: &str,
+        arguments: Json,
+    ) -> Result<Json, CallError> {
         match self.0.supervisors.get(server) {
             Some(supervisor) => supervisor.call(tool, arguments).await,
             None => Err(CallError::UnknownTool(format!("{server}__{tool}"))),

@@ -1,10 +1,9 @@
 //! What the broker says of a server, and of a call that has no result.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-use crate::upstream::UpstreamError;
 
 /// Whether a server's tools can be called.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +18,8 @@ pub enum Health {
     Disabled,
     /// The server wants a sign-in, or more permissions.
     NeedsSignIn,
+    /// The server rejected a token or a secret that it is configured with.
+    CredentialRejected,
     /// The server didn't start, or has ended, for this reason.
     Failed(String),
 }
@@ -34,6 +35,19 @@ pub struct ServerStatus {
     pub health: Health,
     /// Each tool that the server last listed, and whether its filter allows it.
     pub tools: BTreeMap<String, bool>,
+    /// What the server listed, or should have, and can't be offered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
+/// A tool, or a part of a server's list, that can't be used. The other tools work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LeftOut {
+    /// The tool's name at its server, if that is known.
+    pub tool: Option<String>,
+    /// Why it is left out.
+    pub reason: String,
 }
 
 /// Why a call has no result. A tool's own failure is a result, with `isError`.
@@ -50,7 +64,13 @@ pub enum CallError {
     /// The server wants a sign-in, or more permissions.
     #[error("the server needs a sign-in")]
     NeedsSignIn,
-    /// The server can't be reached, or ended during the call.
+    /// The server rejected a token or a secret that it is configured with.
+    #[error("the server rejected its credential")]
+    CredentialRejected,
+    /// The server answered, with something that can't be passed on. It may have done the work.
+    #[error("{0}")]
+    UnusableResult(String),
+    /// The server can't be reached, is overloaded, or ended during the call.
     #[error("{0}")]
     Unavailable(String),
     /// The server's `timeoutMs` has passed.
@@ -67,11 +87,11 @@ impl Health {
     }
 }
 
-impl From<UpstreamError> for Health {
-    fn from(error: UpstreamError) -> Self {
-        match error {
-            UpstreamError::Unreachable(why) => Self::Failed(why),
-            UpstreamError::NeedsSignIn | UpstreamError::ScopeNeeded(_) => Self::NeedsSignIn,
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.tool {
+            Some(tool) => write!(f, "the tool `{tool}` is left out: {}", self.reason),
+            None => write!(f, "a part of the list of tools is left out: {}", self.reason),
         }
     }
 }

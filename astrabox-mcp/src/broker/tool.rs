@@ -1,8 +1,12 @@
 //! A tool as a model sees it: its name, and its results.
 
+use std::collections::BTreeMap;
+
 use astrabox_core::files::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use super::{CallError, Json};
 
 /// The longest name that models take.
 const NAME_LENGTH: usize = 64;
@@ -83,21 +87,28 @@ impl Naming {
 }
 
 /// Cuts a result's text to `limit` characters in all, and says so in it.
-pub(super) fn shorten(result: &mut Value, limit: usize) {
-    let Value::Object(result) = result else { return };
-    let mut cut = 0;
+pub(super) fn shorten(result: Json, limit: usize) -> Result<Json, CallError> {
+    if result.as_str().len() <= limit {
+        return Ok(result);
+    }
+    let mut members: BTreeMap<String, Json> = result.parse()?;
     let structured =
-        result.get("structuredContent").map_or(0, |value| value.to_string().chars().count());
+        members.get("structuredContent").map_or(0, |value| value.as_str().chars().count());
     if structured > limit {
-        result.remove("structuredContent");
-        cut = structured - limit;
+        members.remove("structuredContent");
     }
-    let Some(Value::Array(blocks)) = result.get_mut("content") else { return };
-    cut = cut.max(cut_texts(blocks, limit));
-    if cut > 0 {
-        blocks.retain(|block| block["text"] != "");
-        blocks.push(json!({ "type": "text", "text": format!("[{cut} more characters were cut]") }));
+    let mut blocks = match members.get("content").map(Json::to_value).transpose()? {
+        Some(Value::Array(blocks)) => blocks,
+        _ => Vec::new(),
+    };
+    let cut = cut_texts(&mut blocks, limit).max(structured.saturating_sub(limit));
+    if cut == 0 {
+        return Ok(result);
     }
+    blocks.retain(|block| block["text"] != "");
+    blocks.push(json!({ "type": "text", "text": format!("[{cut} more characters were cut]") }));
+    members.insert("content".to_owned(), Json::of(&blocks));
+    Ok(Json::of(&members))
 }
 
 /// Leaves `limit` characters of text in the blocks, and returns how many were cut.

@@ -112,3 +112,20 @@ async fn the_file_server_and_a_stateless_one_work_side_by_side() {
             .contains("simple text")
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tool_that_requires_a_task_gives_its_result() {
+    let (_process, url) = everything("http", free_port());
+    let broker = start(json!({ "all": { "url": url } })).await;
+    let result =
+        broker.call("all", "simulate-research-query", json!({ "topic": "tides" })).await.unwrap();
+    assert!(result["content"][0]["text"].as_str().unwrap().contains("tides"), "{result}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_sse_server_is_found_at_a_url_whose_type_says_http() {
+    let (_process, url) = everything("sse", free_port());
+    let broker = start(json!({ "all": { "type": "http", "url": url } })).await;
+    let result = broker.call("all", "echo", json!({ "message": "hi" })).await.unwrap();
+    assert_eq!(result["content"][0]["text"], "Echo: hi");
+}

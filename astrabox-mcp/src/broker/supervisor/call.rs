@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, ServerResult};
-use rmcp::service::{PeerRequestOptions, RequestHandle};
-use rmcp::{RoleClient, ServiceError};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 
-use super::session::Session;
-use super::{State, Supervisor, milliseconds_or, root_cause};
+use super::list::{ListedTool, Listing};
+use super::{State, Supervisor, milliseconds_or};
+use crate::broker::session::{RequestError, Session};
 use crate::broker::tool::shorten;
-use crate::broker::{BrokerServer, CallError, Health, Tool};
+use crate::broker::{CallError, Health, Json};
 
 /// For a server without `timeoutMs`.
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -23,115 +21,108 @@ impl Supervisor {
         &self,
         name: &str,
     ) -> Result<Option<String>, CallError> {
-        if !self.settings.naming.fits(self.config.server.name.as_str(), name) {
+        let naming = self.settings.naming;
+        let server = self.config.server.name.as_str();
+        if !naming.fits(server, name) {
             return Ok(None);
         }
-        let (_, tools) = self.connected().await?;
-        Ok(tools.iter().find(|tool| tool.name == name).map(|tool| tool.tool.clone()))
+        let (_, listing) = self.connected().await?;
+        let usable =
+            listing.tools.iter().find(|(_, listed)| listed.tool.name == name).map(|(tool, _)| tool);
+        let unusable = || listing.unusable.keys().find(|tool| naming.name(server, tool) == name);
+        Ok(usable.or_else(unusable).cloned())
     }
 
     pub(in crate::broker) async fn call(
         &self,
         tool: &str,
-        arguments: Value,
-    ) -> Result<Value, CallError> {
-        let BrokerServer { server, options, .. } = &self.config;
-        let (session, tools) = self.connected().await?;
-        let is_listed = tools.binary_search_by(|listed| listed.tool.as_str().cmp(tool)).is_ok();
-        if !is_listed || !server.tools.allows(tool) {
-            let name = self.settings.naming.name(server.name.as_str(), tool);
-            return Err(CallError::UnknownTool(name));
-        }
-        let request = call_request(tool, arguments)?;
-        let time = milliseconds_or(server.timeout_ms, DEFAULT_CALL_TIMEOUT);
-        let answer =
-            timeout(time, session.ended.run_until_cancelled(send(&session, request))).await;
-        match answer.map_err(|_| CallError::TimedOut)?.unwrap_or(Err(ServiceError::TransportClosed))
-        {
-            Ok(ServerResult::CallToolResult(result)) => {
-                let mut result = json!(result);
-                if let Some(limit) = options.max_output_chars {
-                    shorten(&mut result, limit);
-                }
-                Ok(result)
+        arguments: Json,
+    ) -> Result<Json, CallError> {
+        let arguments = match arguments.as_str() {
+            "null" => json!({}).into(),
+            object if object.starts_with('{') => arguments,
+            _ => return Err(CallError::Refused("a tool's arguments are an object".to_owned())),
+        };
+        let time = milliseconds_or(self.config.server.timeout_ms, DEFAULT_CALL_TIMEOUT);
+        let mut is_second_session = false;
+        let result = loop {
+            let (session, listing) = self.connected().await?;
+            let rules = &self.find(&listing, tool)?.rules;
+            let outcome = timeout(time, session.call_tool(tool, &arguments, rules)).await;
+            let error = match outcome.map_err(|_| CallError::TimedOut)? {
+                Ok(result) => break result,
+                Err(error) => error,
+            };
+            let was_forgotten = session.examine(&error).await;
+            if !was_forgotten || is_second_session {
+                return Err(self.call_error(&error));
             }
-            Ok(_) => {
-                let why = "the server wants input, or answered with something that is no result";
-                Err(CallError::Refused(why.to_owned()))
-            }
-            Err(ServiceError::McpError(error)) => {
-                Err(CallError::Refused(self.quote(&error.message)))
-            }
-            Err(error) => {
-                session.ended.cancel();
-                let why = format!("it ended during the call ({})", root_cause(&error));
-                Err(self.unavailable(session.failure_or(&why)))
-            }
+            is_second_session = true;
+        };
+        match self.config.options.max_output_chars {
+            Some(limit) => shorten(result, limit),
+            None => Ok(result),
         }
     }
 
+    fn find<'a>(&self, listing: &'a Listing, tool: &str) -> Result<&'a ListedTool, CallError> {
+        let server = &self.config.server;
+        let name = || self.settings.naming.name(server.name.as_str(), tool);
+        if server.tools.allows(tool) {
+            if let Some(listed) = listing.tools.get(tool) {
+                return Ok(listed);
+            }
+            if let Some(reason) = listing.unusable.get(tool) {
+                return Err(CallError::Unavailable(format!("`{}` is left out: {reason}", name())));
+            }
+        }
+        Err(CallError::UnknownTool(name()))
+    }
+
     /// The session and the tools, after connecting again if the server had failed.
-    async fn connected(&self) -> Result<(Session, Arc<Vec<Tool>>), CallError> {
-        // A session that has just ended is still in the state for a moment.
-        let is_current = |state: &State| {
-            state.session.as_ref().is_none_or(|session| !session.ended.is_cancelled())
-        };
-        self.wait_until(is_current).await;
+    async fn connected(&self) -> Result<(Arc<Session>, Arc<Listing>), CallError> {
+        // A session that has just been retired is still in the state for a moment.
+        self.wait_until(|state| state.session.as_ref().is_none_or(|session| !session.is_retired()))
+            .await;
         self.state.send_if_modified(|state| {
-            let has_failed = matches!(state.health, Health::Failed(_) | Health::NeedsSignIn);
+            let has_failed =
+                !matches!(state.health, Health::Connecting | Health::Connected | Health::Disabled);
             if has_failed {
                 state.health = Health::Connecting;
             }
             has_failed
         });
         self.settled().await;
-        let State { health, session, tools, .. } = self.state.borrow().clone();
+        let State { health, session, listing, .. } = self.state.borrow().clone();
         match session {
-            Some(session) => Ok((session, tools)),
+            Some(session) => Ok((session, listing)),
             None => Err(self.unavailable(health)),
+        }
+    }
+
+    fn call_error(&self, error: &RequestError) -> CallError {
+        let why = || self.quote(&error.to_string());
+        match error {
+            RequestError::Refused(refusal) if refusal.is_temporary() => {
+                CallError::Unavailable(why())
+            }
+            RequestError::Refused(_) => CallError::Refused(why()),
+            RequestError::Unusable(_) => CallError::UnusableResult(why()),
+            RequestError::Broken(_) | RequestError::Flood(_) | RequestError::Upstream(_) => {
+                self.unavailable(error.into())
+            }
         }
     }
 
     fn unavailable(&self, health: Health) -> CallError {
         let why = match health {
             Health::NeedsSignIn => return CallError::NeedsSignIn,
+            Health::CredentialRejected => return CallError::CredentialRejected,
             Health::Failed(why) => self.quote(&why),
             Health::Disabled => "it is disabled".to_owned(),
             Health::Connecting | Health::Connected => "it is starting again".to_owned(),
         };
         let name = &self.config.server.name;
         CallError::Unavailable(format!("the server `{name}` is not available: {why}"))
-    }
-}
-
-fn call_request(tool: &str, arguments: Value) -> Result<ClientRequest, CallError> {
-    let arguments = match arguments {
-        Value::Null => Map::new(),
-        Value::Object(arguments) => arguments,
-        _ => return Err(CallError::Refused("a tool's arguments are an object".to_owned())),
-    };
-    let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-    Ok(ClientRequest::CallToolRequest(CallToolRequest::new(params)))
-}
-
-/// If this future is dropped, the server is told to stop.
-async fn send(session: &Session, request: ClientRequest) -> Result<ServerResult, ServiceError> {
-    let handle =
-        session.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-    let mut pending = CancelOnDrop(None);
-    let answer = (&mut pending.0.insert(handle).rx).await;
-    pending.0 = None;
-    answer.unwrap_or(Err(ServiceError::TransportClosed))
-}
-
-struct CancelOnDrop(Option<RequestHandle<RoleClient>>);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        if let Some(handle) = self.0.take()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(handle.cancel(None));
-        }
     }
 }

@@ -4,26 +4,26 @@
 mod call;
 mod list;
 mod open;
-mod session;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::child::Child;
-use super::overload::Overload;
+use super::session::Session;
 use super::{BrokerServer, Health, ServerStatus, Settings, Tool};
 use crate::upstream::SentCredentials;
-use open::Opened;
-use session::{Session, ToolChanges};
+use list::Listing;
 
 /// For a server without `connectTimeoutMs`.
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A server that announces changes without end gets ten lists a second.
 const PAUSE_BETWEEN_LISTS: Duration = Duration::from_millis(100);
+/// Before a list that failed is asked for again: the first time, and at most.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 pub(super) struct Supervisor {
     config: BrokerServer,
@@ -35,10 +35,9 @@ pub(super) struct Supervisor {
 #[derive(Clone)]
 struct State {
     health: Health,
-    session: Option<Session>,
-    /// Every tool that the server last listed, allowed or not, in the order of their own names.
-    tools: Arc<Vec<Tool>>,
-    /// How many times it has listed them.
+    session: Option<Arc<Session>>,
+    listing: Arc<Listing>,
+    /// How many times the server has listed its tools.
     revision: u64,
 }
 
@@ -50,8 +49,12 @@ impl Supervisor {
     ) -> Arc<Self> {
         let health =
             if config.server.platform.disabled { Health::Disabled } else { Health::Connecting };
-        let state =
-            watch::Sender::new(State { health, session: None, tools: Arc::default(), revision: 0 });
+        let state = watch::Sender::new(State {
+            health,
+            session: None,
+            listing: Arc::default(),
+            revision: 0,
+        });
         let supervisor =
             Arc::new(Self { config, settings, state, sent: SentCredentials::default() });
         tokio::spawn(stop.run_until_cancelled_owned(supervisor.clone().run()));
@@ -70,18 +73,20 @@ impl Supervisor {
     /// The tools that the server's filter allows.
     pub(super) fn tools(&self) -> Vec<Tool> {
         let filter = &self.config.server.tools;
-        self.state.borrow().tools.iter().filter(|tool| filter.allows(&tool.tool)).cloned().collect()
+        let listing = self.state.borrow().listing.clone();
+        let allowed = listing.tools.iter().filter(|(name, _)| filter.allows(name));
+        allowed.map(|(_, listed)| listed.tool.clone()).collect()
     }
 
     pub(super) fn status(&self) -> ServerStatus {
         let server = &self.config.server;
-        let state = self.state.borrow();
-        let tools =
-            state.tools.iter().map(|tool| (tool.tool.clone(), server.tools.allows(&tool.tool)));
+        let State { health, listing, .. } = self.state.borrow().clone();
+        let tools = listing.tools.keys().map(|name| (name.clone(), server.tools.allows(name)));
         ServerStatus {
             name: server.name.to_string(),
-            health: state.health.clone(),
+            health,
             tools: tools.collect(),
+            left_out: self.left_out(&listing),
         }
     }
 
@@ -89,12 +94,9 @@ impl Supervisor {
     async fn run(self: Arc<Self>) {
         loop {
             self.wait_until(|state| state.health == Health::Connecting).await;
-            let overload = Overload::default();
-            let ending = self.serve(&overload).await;
-            let health = match (overload.reason(), ending) {
-                (Some(reason), _) => Health::failed(reason),
-                (None, Health::Failed(why)) => Health::Failed(self.quote(&why)),
-                (None, other) => other,
+            let health = match self.serve().await {
+                Health::Failed(why) => Health::Failed(self.quote(&why)),
+                other => other,
             };
             self.state.send_modify(|state| {
                 state.health = health;
@@ -103,50 +105,75 @@ impl Supervisor {
         }
     }
 
-    /// Connects, and returns once the connection has ended, with the reason.
-    async fn serve(&self, overload: &Overload) -> Health {
-        let changes = ToolChanges::default();
-        let connecting = async {
-            let opened = self.connect(&changes, overload).await?;
-            let session = Session::new(&opened, overload);
-            self.list_tools(&session).await?;
-            Ok((opened, session))
+    /// Connects, and returns once the session has ended, with the reason.
+    async fn serve(&self) -> Health {
+        let deadline = Instant::now() + self.connect_timeout();
+        let opened = match timeout_at(deadline, self.connect()).await {
+            Ok(Ok(opened)) => opened,
+            Ok(Err(health)) => return health,
+            Err(_) => return Health::Failed(self.too_late()),
         };
-        let (Opened { service, child, .. }, session) = match self.in_time(connecting).await {
-            Ok(connected) => connected,
-            Err(health) => return health,
-        };
-        let _end_session = session.ended.clone().drop_guard();
-        self.state.send_modify(|state| {
-            state.health = Health::Connected;
-            state.session = Some(session.clone());
-        });
+        let session = &opened.session;
         tokio::select! {
             biased;
-            health = exit_of(child) => health,
-            _ = service.waiting() => Health::failed("it closed the connection"),
-            () = session.ended.cancelled() => session.failure_or("the connection broke"),
-            never = changes.subscribe(&session) => match never {},
-            health = self.follow_changes(&changes, &session) => health,
+            health = session.ended() => health,
+            never = session.listen() => match never {},
+            health = self.keep_listed(session, deadline) => health,
         }
     }
 
-    /// Lists the tools again after each change, until that fails.
-    async fn follow_changes(&self, changes: &ToolChanges, session: &Session) -> Health {
+    /// Lists the tools, and again after each change. Only the first list must succeed: after that
+    /// the last one stands until another does.
+    async fn keep_listed(&self, session: &Arc<Session>, deadline: Instant) -> Health {
+        let mut is_complete = match self.read_list(session, deadline).await {
+            Ok(listing) => self.publish(session, listing),
+            Err(error) => return (&error).into(),
+        };
+        let mut retry = FIRST_RETRY;
         loop {
-            changes.next().await;
-            if let Err(health) = self.in_time(self.list_tools(session)).await {
-                return health;
+            if is_complete {
+                retry = FIRST_RETRY;
+                session.tools_changed.notified().await;
+            } else {
+                let _ = timeout(retry, session.tools_changed.notified()).await;
+                retry = LONGEST_RETRY.min(retry * 2);
             }
+            is_complete =
+                match self.read_list(session, Instant::now() + self.connect_timeout()).await {
+                    Ok(listing) => self.publish(session, listing),
+                    Err(error) => {
+                        let server = self.config.server.name.as_str();
+                        tracing::warn!(
+                            server,
+                            error = self.quote(&error.to_string()),
+                            "listing the tools failed"
+                        );
+                        session.examine(&error).await;
+                        false
+                    }
+                };
             sleep(PAUSE_BETWEEN_LISTS).await;
         }
     }
 
-    /// Bounds some work by the server's `connectTimeoutMs`.
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Health>>) -> Result<T, Health> {
-        let time = milliseconds_or(self.config.server.connect_timeout_ms, DEFAULT_CONNECT_TIMEOUT);
-        let late = |_| Health::failed(format!("it didn't answer within {time:?}"));
-        timeout(time, work).await.map_err(late)?
+    /// Returns whether the list has all its pages.
+    fn publish(&self, session: &Arc<Session>, listing: Listing) -> bool {
+        let is_complete = listing.cut_short.is_none();
+        self.state.send_modify(|state| {
+            state.health = Health::Connected;
+            state.session = Some(session.clone());
+            state.listing = Arc::new(listing);
+            state.revision += 1;
+        });
+        is_complete
+    }
+
+    fn connect_timeout(&self) -> Duration {
+        milliseconds_or(self.config.server.connect_timeout_ms, DEFAULT_CONNECT_TIMEOUT)
+    }
+
+    fn too_late(&self) -> String {
+        format!("it didn't answer within {:?}", self.connect_timeout())
     }
 
     async fn wait_until(&self, condition: impl FnMut(&State) -> bool) {
@@ -160,20 +187,6 @@ impl Supervisor {
     }
 }
 
-/// Never ends for a server that is no command.
-async fn exit_of(child: Option<Child>) -> Health {
-    let Some(mut child) = child else { return std::future::pending().await };
-    match child.process.wait().await {
-        Ok(status) => Health::failed(format!("it ended with {status}")),
-        Err(error) => Health::failed(error),
-    }
-}
-
 fn milliseconds_or(milliseconds: Option<u32>, default: Duration) -> Duration {
     milliseconds.map_or(default, |milliseconds| Duration::from_millis(milliseconds.into()))
-}
-
-/// The innermost cause, without rmcp's names of types around it.
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
