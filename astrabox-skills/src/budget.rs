@@ -22,7 +22,8 @@ pub(crate) enum Cost {
     Entries,
     /// Objects in packs.
     Objects,
-    /// The size of those objects, and of archives' files. A server without filters sends far more than is wanted.
+    /// The size of those objects, and of archives' files. A server without filters sends far more
+    /// than is wanted.
     UnpackedBytes,
     /// Files in Skills and plugins. One fetched file may be in several.
     InstalledFiles,

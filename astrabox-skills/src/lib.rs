@@ -1,5 +1,5 @@
-//! Fetches Agent Skills and plugins from git and archives for the `astrabox` crate, and makes them ready to
-//! install.
+//! Fetches Agent Skills and plugins from git and archives for the `astrabox` crate, and makes them
+//! ready to install.
 //!
 //! A pinned source takes two requests, whatever the size of its repository: one for the commit's
 //! trees, one for the wanted directories. What was fetched is kept in a [`Cache`], and a [`Lock`]

@@ -54,11 +54,15 @@ pub(super) async fn of_plan(
     let policy = context.policy();
     let mut hosts: BTreeSet<Host> =
         plan.plugin_servers().filter_map(|server| to_look_up(server, &policy)).collect();
+    hosts.extend(plan.plugin_gateway_servers().iter().filter_map(host_of));
     let needed = plan.downloads().iter().chain(plan.bridged_hosts());
     hosts.extend(needed.filter_map(|needed| needed_to_look_up(needed, &policy)));
     let mut check = HostCheck::new(dialer, &policy, hosts).await;
     for server in plan.plugin_servers() {
         check.direct_server(server);
+    }
+    for server in plan.plugin_gateway_servers() {
+        check.gateway_server(server, context.target.gateway.as_ref());
     }
     for download in plan.downloads() {
         check.needed_host(download, Policy::admit);

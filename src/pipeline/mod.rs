@@ -183,10 +183,12 @@ impl AstraBox {
         let resolved =
             problems.absorb(extensions.resolve(sources.content, grants, &context.target));
         egress.merge(sources.egress);
+        let mut gateway_servers = extensions.gateway_servers.clone();
         let mut plan = None;
         if let Some(program) = program {
             let planned = problems.absorb(plan::build(self, program, &resolved, context).await);
             egress.merge(planned.egress);
+            gateway_servers.extend_from_slice(planned.plan.plugin_gateway_servers());
             plan = Some(planned.plan);
         }
         if problems.has_errors() {
@@ -196,6 +198,7 @@ impl AstraBox {
             agent,
             resolved,
             extensions,
+            gateway_servers,
             egress: if context.policy().is_limited() { egress } else { Default::default() },
             sandbox: plan.as_ref().map(|plan| plan.sandbox.clone()).unwrap_or_default(),
             warnings: problems,

@@ -22,6 +22,7 @@ pub struct Checked {
     pub(crate) agent: Agent,
     pub(super) resolved: Resolved,
     pub(super) extensions: Extensions,
+    pub(super) gateway_servers: Vec<McpServer>,
     pub(super) egress: Egress,
     /// What the plan asks of the sandbox, as far as is known without fetching.
     pub(super) sandbox: SandboxSetup,
@@ -61,9 +62,10 @@ impl Checked {
         self.inputs
     }
 
-    /// The servers to attach to the gateway for this Agent's sandbox.
+    /// The servers to attach to the gateway for this Agent's sandbox. Those of plugins are known
+    /// only once it is prepared.
     pub fn gateway_servers(&self) -> &[McpServer] {
-        &self.extensions.gateway_servers
+        &self.gateway_servers
     }
 
     /// The Agent's servers for an ACP session with this peer. `variables` gives those of the

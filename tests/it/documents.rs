@@ -152,7 +152,8 @@ fn the_schemas_follow_the_declarations() {
     for (document, valid) in [
         (Document::from_file("examples/sample/agent.yaml").unwrap().to_value().unwrap(), true),
         (agent("claude-code", sse.clone()), true),
-        (agent("codex", sse), false),
+        // The gateway can serve it.
+        (agent("codex", sse), true),
         (agent("codex", cwd.clone()), true),
         (agent("claude-code", cwd), true),
         (agent("claude-code", json!({ "command": "x", "connectTimeoutMs": 1 })), false),

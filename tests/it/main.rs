@@ -3,6 +3,7 @@
 
 mod archives;
 mod broker;
+mod broker_faults;
 mod catalogs;
 mod credentials;
 mod documents;
@@ -12,6 +13,9 @@ mod errors;
 mod faults;
 mod fetched_content;
 mod gateway;
+mod gateway_faults;
+mod gateway_plugins;
+mod gateway_sse;
 mod git_hosts;
 mod home;
 mod home_in_use;

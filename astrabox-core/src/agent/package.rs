@@ -42,8 +42,8 @@ pub struct Package {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub plugins: Vec<Listed<String>>,
-    /// The plugins' directories. With `plugins`, the marketplace's. With neither, the repository is one plugin, or a marketplace whose
-    /// local plugins are all taken.
+    /// The plugins' directories. With `plugins`, the marketplace's. With neither, the repository is
+    /// one plugin, or a marketplace whose local plugins are all taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<RelPath>,
     /// Values for the plugins' options, by plugin and then by option.

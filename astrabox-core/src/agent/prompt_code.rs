@@ -16,7 +16,8 @@ pub(crate) struct PromptCode {
 impl PromptCode {
     pub(crate) fn of(text: &str) -> Self {
         let hooks = || Frontmatter::parse(text.as_bytes()).ok()?.get("hooks").cloned();
-        // Few Skills have any, and a search costs less than a parse. A key may be spelled with escapes.
+        // Few Skills have any, and a search costs less than a parse. A key may be spelled with
+        // escapes.
         let head = text.split("\n---\n").next().unwrap_or(text);
         let may_have_hooks =
             text.contains("hooks") || head.contains('\\') || !text.starts_with("---");

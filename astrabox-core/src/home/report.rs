@@ -107,8 +107,8 @@ impl Change {
     }
 
     /// The text that differs, as a unified diff that is safe for a terminal. Of the home it shows
-    /// only what is still as it was written, so take it from [`Plan::diff`](crate::plan::Plan::diff),
-    /// before the plan is applied. This blocks.
+    /// only what is still as it was written, so take it from
+    /// [`Plan::diff`](crate::plan::Plan::diff), before the plan is applied. This blocks.
     pub fn text_diff(&self) -> String {
         let name = match &self.key {
             Some(key) => format!("{}  {key}", self.path),

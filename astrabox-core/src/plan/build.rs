@@ -43,7 +43,8 @@ impl Plan {
             taken: Default::default(),
             listed_skills: Vec::new(),
         };
-        let Written { own_servers, plugin_servers, plugins } = write_all(resolved, &mut writer);
+        let Written { own_servers, plugin_servers, gateway_servers, plugins } =
+            write_all(resolved, &mut writer);
         let Writer { draft, passed, installed, .. } = writer;
         let Draft { items, mut sandbox, needs, home_check, mut problems, .. } = draft;
         problems.keep(passed.finish());
@@ -77,6 +78,7 @@ impl Plan {
             installed,
             home_check,
             plugin_servers,
+            gateway_servers,
             plugins,
             downloads: downloads.hosts,
             bridged_hosts,
@@ -90,6 +92,7 @@ impl Plan {
 struct Written {
     own_servers: Vec<McpServer>,
     plugin_servers: Vec<McpServer>,
+    gateway_servers: Vec<McpServer>,
     plugins: Vec<PluginReport>,
 }
 
@@ -115,7 +118,12 @@ fn write_all(resolved: &Resolved, writer: &mut Writer<'_>) -> Written {
         known.chain(fittings.iter().flat_map(|plugin| plugin.known_servers())).collect();
 
     let original = |server: &FittedServer| server.original.clone();
-    let plugin_servers = fittings.iter().flat_map(|plugin| &plugin.servers).map(original).collect();
+    let is_direct = |server: &McpServer| {
+        resolved.plugin_routes.values().all(|route| route.address.transport != server.transport)
+    };
+    let of_plugins = fittings.iter().flat_map(|plugin| &plugin.servers).map(original);
+    let plugin_servers = of_plugins.filter(is_direct).collect();
+    let gateway_servers = fittings.iter().flat_map(|plugin| plugin.upstreams.clone()).collect();
     for server in &own {
         writer.server(server);
     }
@@ -124,7 +132,12 @@ fn write_all(resolved: &Resolved, writer: &mut Writer<'_>) -> Written {
     writer.finish_skills();
     writer.options(resolved);
     writer.draft.finish_item();
-    Written { own_servers: own.iter().map(original).collect(), plugin_servers, plugins }
+    Written {
+        own_servers: own.iter().map(original).collect(),
+        plugin_servers,
+        gateway_servers,
+        plugins,
+    }
 }
 
 /// Checks the layout's paths, and names the variable that tells the program where its directory has

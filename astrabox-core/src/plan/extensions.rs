@@ -11,8 +11,7 @@ use super::source_request::{SourceRequest, Want};
 use super::{Target, gateway, unfillable};
 use crate::agent::{
     Agent, Listed, McpServer, Origin, OriginKind, Package, PackageKind, PartEntry, PartKind, Parts,
-    PluginFormat, RepositoryEntry, ServerName, Skill, SkillEntry, Template, Transport, Trust,
-    Unsupported,
+    PluginFormat, RepositoryEntry, ServerName, Skill, SkillEntry, Template, Trust, Unsupported,
 };
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use crate::files::RelPath;
@@ -128,17 +127,16 @@ impl Extensions {
         if server.platform.disabled {
             return Diagnostics::new();
         }
+        let goes_through_gateway = gateway::takes(&server, &self.env, target);
         // A server that will be left out gets no host and no secret.
         if self.unsupported == Unsupported::Warn
+            && !goes_through_gateway
             && let Some(Err(refusal)) = program.map(|program| program.check_transport(&server))
         {
             return self.unsupported.settle(refusal);
         }
         server.origin.set_caller(&target.caller);
         let mut problems = refuse_approval(&server, target);
-        let goes_through_gateway = target.gateway.is_some()
-            && matches!(server.transport, Transport::Http(_))
-            && server.origin.kind != OriginKind::Connector;
         if goes_through_gateway {
             problems.extend(gateway::fill_variables(&mut server, &self.env));
             self.gateway_servers.push(server);
@@ -315,8 +313,7 @@ fn refuse_oauth(server: &McpServer) -> Diagnostics {
         return Diagnostics::new();
     }
     let at = server.origin.field(&["oauth"]);
-    let message =
-        "`oauth` is for a Streamable HTTP server behind the gateway, which keeps the tokens";
+    let message = "`oauth` is for a remote server behind the gateway, which keeps the tokens";
     let help = "prepare with a gateway, or use a header with `{{secret:NAME}}`";
     Diagnostic::error(Code::EngineCapabilityUnavailable, &at, message, help).into()
 }

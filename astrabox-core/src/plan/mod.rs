@@ -79,6 +79,7 @@ pub struct Plan {
     pub(crate) installed: Installed,
     pub(crate) home_check: Option<HomeCheck>,
     plugin_servers: Vec<McpServer>,
+    gateway_servers: Vec<McpServer>,
     plugins: Vec<PluginReport>,
     downloads: Vec<NeededHost>,
     bridged_hosts: Vec<NeededHost>,
@@ -92,9 +93,14 @@ impl Plan {
         self.program
     }
 
-    /// The plugins' servers that the program will start.
+    /// The plugins' servers that the program will start, or connect to itself.
     pub fn plugin_servers(&self) -> impl Iterator<Item = &McpServer> + Clone {
         self.plugin_servers.iter()
+    }
+
+    /// The plugins' servers that the program expects at the gateway, each as `PLUGIN.SERVER`.
+    pub fn plugin_gateway_servers(&self) -> &[McpServer] {
+        &self.gateway_servers
     }
 
     /// What becomes of each plugin's parts, in a home where nothing of the user's is in the way.
@@ -125,6 +131,7 @@ impl Plan {
             }
         });
         let rest = Digest::of_value(&json!([self.program, self.sandbox]));
-        Digest::of_parts(entries.chain([rest]))
+        let at_gateway = self.gateway_servers.iter().map(|server| Digest::of_value(&json!(server)));
+        Digest::of_parts(entries.chain([rest]).chain(at_gateway))
     }
 }

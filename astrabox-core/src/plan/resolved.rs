@@ -6,9 +6,12 @@ use serde_json::{Map, Value, json};
 
 use super::Target;
 use super::extensions::{Extensions, Selected};
+use super::gateway::{self, PluginRoute};
 use super::grants::Grants;
 use super::name_conflicts::{distinct_parts, distinct_plugins, distinct_skills};
-use crate::agent::{Agent, McpServer, Parts, Plugin, Skill, Template, Unsupported};
+use crate::agent::{
+    Agent, McpServer, Parts, Plugin, PluginName, ServerName, Skill, Template, Unsupported,
+};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use crate::files::Digest;
 use crate::limits;
@@ -41,6 +44,7 @@ pub struct Resolved {
     /// The repositories that the egress proxy adds a credential for.
     pub repositories: Vec<GitGrant>,
     pub(crate) part_pins: BTreeMap<Pointer, Pin>,
+    pub(crate) plugin_routes: BTreeMap<(PluginName, ServerName), PluginRoute>,
 }
 
 /// What an Agent's sources turned out to hold.
@@ -142,6 +146,7 @@ impl Extensions {
                 .as_ref()
                 .map(|key| key.with_placeholders(&caller, &injections).unmarked()),
         });
+        let plugins = problems.absorb(distinct_plugins(plugins));
         let resolved = Resolved {
             model,
             parts: problems.absorb(distinct_parts(parts)),
@@ -149,7 +154,8 @@ impl Extensions {
             env: self.env.iter().map(variable).collect(),
             servers: self.servers_as_the_program_sees_them(&injections, target),
             skills: problems.absorb(distinct_skills(skills)),
-            plugins: problems.absorb(distinct_plugins(plugins)),
+            plugin_routes: self.route_plugins(&plugins, &injections, target),
+            plugins,
             engine_options: self.engine_options.clone(),
             injections,
             repositories,
@@ -166,11 +172,7 @@ impl Extensions {
         injections: &[Injection],
         target: &Target,
     ) -> Vec<McpServer> {
-        let at_gateway = |server: &McpServer| {
-            let url = target.gateway.as_ref()?.append(&format!("{}/mcp", server.name)).ok()?;
-            let address = McpServer::http(server.name.clone(), server.origin.clone(), url);
-            Some(McpServer { approval: server.approval.clone(), ..address })
-        };
+        let at_gateway = |server: &McpServer| gateway::address(server, &server.name, target);
         let mut servers: Vec<McpServer> =
             self.direct_servers.iter().map(|server| server.with_placeholders(injections)).collect();
         servers.extend(self.gateway_servers.iter().filter_map(at_gateway));

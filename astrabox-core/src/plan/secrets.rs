@@ -103,6 +103,17 @@ impl<'a> Reference<'a> {
         Diagnostic::error(Code::SecretHostRefused, &self.at, message, help)
     }
 
+    /// Whether the secret is one of these, and may be sent where it is referred to.
+    pub(super) fn is_allowed_by(&self, injections: &[Injection]) -> bool {
+        let is_same = |injection: &&Injection| {
+            injection.secret == *self.name && injection.principal == self.principal
+        };
+        injections
+            .iter()
+            .find(is_same)
+            .is_some_and(|injection| self.check_url(&injection.rule).is_ok())
+    }
+
     /// Refuses a model or a remote server that the rule, or its own `credential_target_url`,
     /// doesn't cover.
     fn check_url(&self, rule: &SecretRule) -> Result<(), Diagnostic> {

@@ -18,7 +18,7 @@ pub struct Target {
     pub caller: String,
     /// Where the sandbox sees the home, and where the program's directory is in it.
     pub layout: Layout,
-    /// Where the sandbox reaches the gateway, if its Streamable HTTP servers go through one.
+    /// Where the sandbox reaches the gateway, if its remote servers go through one.
     pub gateway: Option<HttpUrl>,
     /// The sandbox's egress proxy, if the plan is to set the sandbox up for it.
     pub proxy: Option<EgressProxy>,

@@ -25,7 +25,7 @@ impl Declaration {
             return Ok(());
         }
         let message = format!("can't connect over `{kind}`");
-        let help = "use the server's Streamable HTTP endpoint, with the type `http`";
+        let help = "use the server's Streamable HTTP endpoint, with the type `http`, or put it behind the gateway";
         Err(self.refusal(&server.origin.field(&["type"]), &message, help))
     }
 
@@ -34,7 +34,7 @@ impl Declaration {
         let refusal = |field: Field| {
             let at = server.origin.field(&field.as_str().split('.').collect::<Vec<_>>());
             let help = match server.transport.kind() {
-                TransportKind::Http if field != Field::AutoApprove => {
+                TransportKind::Http | TransportKind::Sse if field != Field::AutoApprove => {
                     "remove it, or put the server behind the gateway, which enforces it"
                 }
                 _ => "remove it",

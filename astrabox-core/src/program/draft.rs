@@ -85,7 +85,8 @@ impl<'a> Draft<'a> {
         self.current = Item { plugin, pin, ..Item::new(subject, origin.clone()) };
     }
 
-    /// Says where the source of the extension that is being written stood, if it has one of its own.
+    /// Says where the source of the extension that is being written stood, if it has one of its
+    /// own.
     pub(crate) fn set_pin(&mut self, pin: Option<&Pin>) {
         if let Some(pin) = pin {
             self.current.pin = Some(pin.clone());

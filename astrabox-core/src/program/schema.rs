@@ -4,7 +4,7 @@ use schemars::schema_for;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::agent::{Agent, DOCUMENT_FORMATS, PartKind};
+use crate::agent::{Agent, DOCUMENT_FORMATS, PartKind, TransportKind};
 use crate::net::RuntimeProfile;
 use crate::program::{Declaration, Field, Registry};
 
@@ -34,7 +34,12 @@ fn with_schema_key(mut schema: Value) -> Value {
 
 /// The rules that hold only for an Agent of this program.
 fn narrowed(program: &Declaration) -> Value {
-    let mut server = json!({ "properties": { "type": { "enum": program.transports } } });
+    let mut transports = program.transports.to_vec();
+    // The gateway serves an SSE server as Streamable HTTP.
+    if transports.contains(&TransportKind::Http) && !transports.contains(&TransportKind::Sse) {
+        transports.push(TransportKind::Sse);
+    }
+    let mut server = json!({ "properties": { "type": { "enum": transports } } });
     // A launcher gives any command its `cwd`.
     let is_lacking = |field: &&Field| **field != Field::Cwd && !program.fields.contains(field);
     for field in Field::ALL.iter().filter(is_lacking) {

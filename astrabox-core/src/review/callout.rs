@@ -14,7 +14,8 @@ pub struct Callout {
     pub action: Action,
     /// What it is.
     pub kind: CalloutKind,
-    /// A server's or a secret's name, a hook's event and matcher, a script's path, a host, or a URL.
+    /// A server's or a secret's name, a hook's event and matcher, a script's path, a host, or a
+    /// URL.
     pub name: String,
 }
 

@@ -71,7 +71,8 @@ impl Consultation {
             Want::Listed(entry) => Ok(vec![alone(Some(entry.clone()))]),
             Want::Named(name) => {
                 let lists = self.lists_in(fetched, fetched.path());
-                // A repository of one plugin needs no marketplace. Its name is checked once it is read.
+                // A repository of one plugin needs no marketplace. Its name is checked once it is
+                // read.
                 if lists.is_empty() {
                     Ok(vec![alone(None)])
                 } else {

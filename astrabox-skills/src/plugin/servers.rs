@@ -28,13 +28,10 @@ impl Reading<'_> {
                     help,
                 ));
             }
-            for key in ["headersHelper", "oauth"]
-                .into_iter()
-                .filter(|key| server.native.contains_key(*key))
-            {
+            if server.native.contains_key("headersHelper") {
                 self.plugin
                     .extras
-                    .push(PluginExtra::native(format!("`{key}` of the server {name}")));
+                    .push(PluginExtra::native(format!("`headersHelper` of the server {name}")));
             }
             self.plugin.servers.push(server);
         }
@@ -129,8 +126,8 @@ impl Reading<'_> {
         }
     }
 
-    /// A host must be known before the sandbox runs. So a URL whose host holds a variable takes that
-    /// from the Agent's `env`, or else its default.
+    /// A host must be known before the sandbox runs. So a URL whose host holds a variable takes
+    /// that from the Agent's `env`, or else its default.
     fn fill_host(&self, url: &mut String) -> Result<(), Failure> {
         let env = &self.fetched.request().env;
         let lookup = |name: &str| Some(env.get(name)?.as_literal()?.to_owned());

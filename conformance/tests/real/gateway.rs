@@ -8,7 +8,7 @@ use astrabox::egress::Dialer;
 use astrabox::mcp::Credential;
 use astrabox::mcp::gateway::{Gateway, Listener};
 use serde_json::{Value, json};
-use testkit::http::{Server, respond};
+use testkit::http::{Server, begin, chunk, respond};
 
 use crate::process::{Process, everything, free_port};
 use crate::sandbox::Sandbox;
@@ -20,8 +20,9 @@ async fn serve(sandbox: &mut Sandbox, agent: &Value) -> (Listener, String) {
     let listener = served.listen("127.0.0.1:0".parse().unwrap()).await.unwrap();
     let url = format!("http://{}", listener.address().unwrap());
     sandbox.context = sandbox.context.clone().gateway(url.parse().unwrap());
-    let checked = sandbox.astrabox.check(&Document::from_value(agent), &sandbox.context).await;
-    for server in checked.unwrap().gateway_servers() {
+    let prepared =
+        sandbox.astrabox.prepare_document(&Document::from_value(agent), &sandbox.context).await;
+    for server in prepared.unwrap().gateway_servers() {
         served.attach(server, Credential::Token("canary-token".into())).await.unwrap();
     }
     (listener, url)
@@ -141,4 +142,63 @@ async fn claude_code_calls_a_protected_server_from_a_home_that_holds_no_token() 
 #[tokio::test(flavor = "multi_thread")]
 async fn codex_calls_a_protected_server_from_a_home_that_holds_no_token() {
     calls_a_protected_server_from_a_home_that_holds_no_token("codex").await;
+}
+
+async fn calls_an_sse_server_through_the_gateway(program: &'static str) {
+    let (_process, url) = everything("sse", free_port());
+    let mut sandbox = Sandbox::new(program);
+    let server = json!({ "type": "sse", "url": url, "tools": { "exclude": ["get-env"] } });
+    let agent = json!({ "mcp_servers": { "all": server } });
+    let _gateway = serve(&mut sandbox, &agent).await;
+    sandbox.prepare(&agent).await;
+    let seen = sandbox.run(vec![("all", "echo", json!({ "message": "over SSE" }))]);
+    assert!(seen.results[0].contains("Echo: over SSE"), "{program}: {:?}", seen.results);
+    assert!(!seen.mentions("get-env") && !seen.mentions("get_env"), "{program}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_program_without_sse_calls_an_sse_server_through_the_gateway() {
+    for program in ["codex", "pi", "deepseek-harness", "opencode-2"] {
+        calls_an_sse_server_through_the_gateway(program).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn gemini_cli_hears_of_a_timeout_in_the_middle_of_a_stream() {
+    let upstream = Server::start(|request, reply| {
+        if request.json()["method"] != "tools/call" {
+            return testkit::mcp::handle(request, reply);
+        }
+        begin(reply, "text/event-stream")?;
+        loop {
+            chunk(reply, "id: 1\ndata: \n\n")?;
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+    });
+    let mut sandbox = Sandbox::new("gemini-cli");
+    let agent =
+        json!({ "mcp_servers": { "slow": { "url": upstream.url("/mcp"), "timeoutMs": 1000 } } });
+    let _gateway = serve(&mut sandbox, &agent).await;
+    sandbox.prepare(&agent).await;
+    let seen = sandbox.run(vec![("slow", "nap", json!({}))]);
+    assert!(seen.results[0].contains("didn't answer in time"), "{:?}", seen.results);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plugins_server_is_called_through_the_gateway_natively_and_part_by_part() {
+    let upstream = Server::start(|request, reply| match request.header("authorization") {
+        Some("Bearer canary-token") => testkit::mcp::handle(request, reply),
+        _ => respond(reply, 401, &[], ""),
+    });
+    for program in ["claude-code", "codex", "copilot-cli", "gemini-cli", "opencode"] {
+        let mut sandbox = Sandbox::new(program);
+        sandbox.write("kit/.claude-plugin/plugin.json", json!({ "name": "kit" }).to_string());
+        let server = json!({ "type": "http", "url": upstream.url("/mcp"), "oauth": { "clientId": "theirs" } });
+        sandbox.write("kit/.mcp.json", json!({ "guarded": server }).to_string());
+        let agent = json!({ "packages": [{ "url": "./kit" }] });
+        let _gateway = serve(&mut sandbox, &agent).await;
+        sandbox.prepare(&agent).await;
+        let seen = sandbox.run(vec![("guarded", "nap", json!({}))]);
+        assert!(seen.results[0].contains("slept well"), "{program}: {:?}", seen.results);
+    }
 }

@@ -34,7 +34,8 @@ async fn fetch(
     Ok(prepared.resolved().skills[0].name.to_string())
 }
 
-/// Makes a history, and returns each way to name a revision with the Skill that `skills/a` is there.
+/// Makes a history, and returns each way to name a revision with the Skill that `skills/a` is
+/// there.
 fn fill(repo: &Repo) -> [(String, &'static str); 4] {
     let commit = |branch, name| repo.commit(branch, &[("skills/a/SKILL.md", skill(name))]);
     let old = commit("main", "old");

@@ -59,7 +59,7 @@ impl Surveyor<'_> {
             Effect::Unfiltered => (
                 Fate::LeftOut,
                 format!("{left_out}: the user's {cause} could lift its tool filter"),
-                "change or remove that and prepare again, or put a Streamable HTTP server behind \
+                "change or remove that and prepare again, or put a remote server behind \
                  the gateway, which filters for itself",
             ),
         };

@@ -9,6 +9,9 @@ use crate::plan::servers;
 use crate::plan::writer::Writer;
 use crate::program::{Declaration, Draft, Subject};
 
+/// How plugins tell their programs to sign in to a server. Behind the gateway, the program doesn't.
+const SIGN_IN_KEYS: [&str; 3] = ["oauth", "oauth_resource", "scopes"];
+
 impl Fitting {
     /// Whether the program reads the plugin's own files, so that nothing is converted.
     pub(super) fn is_native(&self, program: &Declaration) -> bool {
@@ -52,12 +55,23 @@ impl Fitting {
             return;
         }
         for mut listed in take(&mut self.plugin.servers) {
+            let route = writer
+                .resolved
+                .plugin_routes
+                .get(&(self.plugin.name.clone(), listed.server.name.clone()));
+            if let Some(route) = route {
+                listed.server = route.address.clone();
+                listed.native.retain(|key, _| !SIGN_IN_KEYS.contains(&key.as_str()));
+            }
             let server = &mut listed.server;
             let mut part = self.part(PartKind::Server, &server.name, program, Subject::Server);
             for (field, _) in program.lacking_fields(server) {
                 if field.remove_if_harmless(server) {
                     part.convert(&format!("without its `{}`", field.as_str()));
                 }
+            }
+            if listed.native.contains_key("oauth") && !self.is_native(program) {
+                part.convert("without its `oauth`, which only the gateway would use");
             }
             let has_own_names = program.plugins.prefixes.contains(&PartKind::Server);
             match servers::fit(writer.program, server, &writer.draft) {
@@ -67,6 +81,7 @@ impl Fitting {
                 Ok((fitted, warnings)) => {
                     writer.draft.problems.extend(warnings);
                     self.servers.push(fitted);
+                    self.upstreams.extend(route.map(|route| route.upstream.clone()));
                     self.plugin.servers.push(listed);
                 }
                 Err(refusals) => {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::servers::FittedServer;
 use super::writer::Writer;
-use crate::agent::{PartKind, Plugin, PluginServer};
+use crate::agent::{McpServer, PartKind, Plugin, PluginServer};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::files::{File, RelPath};
 use crate::program::{CurrentPlugin, KnownServer, PluginOutline, Subject};
@@ -23,6 +23,8 @@ pub(super) struct Fitting {
     plugin: Plugin,
     context: CurrentPlugin,
     pub servers: Vec<FittedServer>,
+    /// What the gateway connects to, for those of its servers that are an address there.
+    pub upstreams: Vec<McpServer>,
     report: PluginReport,
     /// A restriction that can't hold, for which nothing of the plugin is written.
     failed_restriction: Option<String>,
@@ -54,6 +56,7 @@ impl Writer<'_> {
             plugin: plugin.clone(),
             context,
             servers: Vec::new(),
+            upstreams: Vec::new(),
             report: PluginReport { name: plugin.name.clone(), parts: Vec::new() },
             failed_restriction: None,
         };

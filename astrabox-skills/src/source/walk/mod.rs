@@ -28,7 +28,8 @@ pub(crate) struct Walker<'a> {
     budget: &'a Budget,
     /// The directories that are read already, each sorted by name.
     directories: HashMap<NodeId, Rc<Vec<Entry>>>,
-    /// The marketplaces that are parsed already, by their refs, and their files' paths and contents.
+    /// The marketplaces that are parsed already, by their refs, and their files' paths and
+    /// contents.
     marketplaces: HashMap<(Revision, RelPath, NodeId), Rc<Marketplace>>,
 }
 
