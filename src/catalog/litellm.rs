@@ -26,6 +26,8 @@ use super::{Catalog, Entries, Entry, SettingLookup};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const ANSWER_BYTES: usize = 4 * limits::DOCUMENT_BYTES;
+/// What a gateway that runs from its config file alone says, with the status 500.
+const NO_DATABASE: &str = "DB not connected";
 
 /// A LiteLLM gateway as a catalog.
 ///
@@ -58,14 +60,13 @@ struct PluginList {
     plugins: Vec<Value>,
 }
 
-/// A Skill, which LiteLLM lists as a plugin.
+/// A Skill, which LiteLLM lists as a plugin. One with `enabled: false` is not public, and is listed
+/// only to a key that it is granted to.
 #[derive(Deserialize)]
 struct ListedSkill {
     name: String,
     #[serde(default, deserialize_with = "none_if_mistyped")]
     description: Option<String>,
-    #[serde(default, deserialize_with = "none_if_mistyped")]
-    enabled: Option<bool>,
     source: ListedSource,
 }
 
@@ -100,6 +101,8 @@ enum RequestError {
     Http(#[from] HttpError),
     #[error("{0}")]
     Status(StatusCode),
+    #[error("it has no database")]
+    NoDatabase,
     #[error("no answer")]
     TimedOut,
     #[error("the answer is no list")]
@@ -126,7 +129,10 @@ impl LiteLlmCatalog {
         Self { secret: Some(secret), ..self }
     }
 
-    pub(super) fn from_settings(settings: SettingLookup<'_>) -> Result<Self, Diagnostic> {
+    pub(super) fn from_settings(
+        settings: SettingLookup<'_>,
+        dialer: Dialer,
+    ) -> Result<Self, Diagnostic> {
         let required = |name| {
             let help = "set it, or choose `builtin` or `none`";
             settings(name).ok_or_else(|| {
@@ -137,22 +143,25 @@ impl LiteLlmCatalog {
             misconfigured(format!("a setting of LiteLLM's: {}", why.message), why.help)
         };
         let url = required("LITELLM_URL")?.parse().map_err(invalid)?;
-        let mut catalog = Self::new(url, required("LITELLM_API_KEY")?.into(), Dialer::default());
+        let mut catalog = Self::new(url, required("LITELLM_API_KEY")?.into(), dialer);
         if let Some(name) = settings("LITELLM_SECRET") {
             catalog = catalog.with_secret(name.parse().map_err(invalid)?);
         }
         Ok(catalog)
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, BackendError> {
+    async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, ListError> {
         let answer = tokio::time::timeout(TIMEOUT, self.request(path)).await;
-        answer.unwrap_or(Err(RequestError::TimedOut)).map_err(|source| {
-            if source.is_retryable() {
-                BackendError::transient(ListError { path, source })
-            } else {
-                BackendError::permanent(ListError { path, source })
-            }
-        })
+        answer.unwrap_or(Err(RequestError::TimedOut)).map_err(|source| ListError { path, source })
+    }
+
+    /// LiteLLM keeps Skills in its database, so without one it has none.
+    async fn list_skills(&self) -> Result<Vec<Value>, ListError> {
+        match self.get("claude-code/plugins").await {
+            Ok(PluginList { plugins }) => Ok(plugins),
+            Err(ListError { source: RequestError::NoDatabase, .. }) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
     }
 
     async fn request<T: DeserializeOwned>(&self, path: &str) -> Result<T, RequestError> {
@@ -162,11 +171,15 @@ impl LiteLlmCatalog {
             .body(Default::default())
             .map_err(|_| RequestError::Unsendable)?;
         let response = self.client.send(request).await?;
-        if !response.status().is_success() {
-            return Err(RequestError::Status(response.status()));
+        let status = response.status();
+        let body = read_body(response.into_body(), ANSWER_BYTES).await;
+        if status.is_success() {
+            return serde_json::from_slice(&body?).map_err(|_| RequestError::Malformed);
         }
-        let body = read_body(response.into_body(), ANSWER_BYTES).await?;
-        serde_json::from_slice(&body).map_err(|_| RequestError::Malformed)
+        if String::from_utf8_lossy(&body.unwrap_or_default()).contains(NO_DATABASE) {
+            return Err(RequestError::NoDatabase);
+        }
+        Err(RequestError::Status(status))
     }
 
     /// A listed server as sandboxes reach it. `None` if it isn't approved, or has no usable name.
@@ -191,11 +204,8 @@ impl LiteLlmCatalog {
     }
 }
 
-/// `None` if the Skill is switched off, or isn't in a remote git repository.
+/// `None` if the Skill isn't in a remote git repository.
 fn skill_entry(listed: ListedSkill) -> Option<(String, Entry<SkillEntry>)> {
-    if listed.enabled == Some(false) {
-        return None;
-    }
     let ListedSource { repository, sha, reference, path } = listed.source;
     let repository = match repository {
         ListedRepository::Github { repo } => format!("https://github.com/{repo}"),
@@ -227,8 +237,14 @@ impl RequestError {
                 status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS
             }
             Self::TimedOut => true,
-            Self::Unsendable | Self::Malformed => false,
+            Self::Unsendable | Self::NoDatabase | Self::Malformed => false,
         }
+    }
+}
+
+impl From<ListError> for BackendError {
+    fn from(error: ListError) -> Self {
+        if error.source.is_retryable() { Self::transient(error) } else { Self::permanent(error) }
     }
 }
 
@@ -239,8 +255,7 @@ impl Catalog for LiteLlmCatalog {
     }
 
     async fn entries(&self, _workspace: &str) -> Result<Entries, BackendError> {
-        let (servers, PluginList { plugins }) =
-            try_join(self.get("v1/mcp/server"), self.get("claude-code/plugins")).await?;
+        let (servers, plugins) = try_join(self.get("v1/mcp/server"), self.list_skills()).await?;
         Ok(Entries {
             mcp_servers: entries_of(servers, |listed| self.server_entry(listed)),
             skills: entries_of(plugins, skill_entry),

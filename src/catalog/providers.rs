@@ -7,6 +7,7 @@ use std::sync::Arc;
 use astrabox_core::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use astrabox_core::document::Document;
 use astrabox_core::internal::suggest;
+use astrabox_egress::Dialer;
 
 use super::{BuiltinCatalog, Catalog};
 
@@ -25,12 +26,7 @@ pub struct Providers(BTreeMap<String, Box<Factory>>);
 
 impl Default for Providers {
     fn default() -> Self {
-        let providers = Self(BTreeMap::new()).register("builtin", open_builtin);
-        #[cfg(feature = "litellm")]
-        let providers = providers.register("litellm", |settings| {
-            Ok(Arc::new(super::LiteLlmCatalog::from_settings(settings)?))
-        });
-        providers
+        Self::with_dialer(Dialer::default())
     }
 }
 
@@ -50,6 +46,20 @@ impl fmt::Debug for Providers {
 }
 
 impl Providers {
+    /// The built-in providers, which connect through this dialer's proxy and trust its roots.
+    #[cfg_attr(
+        not(feature = "litellm"),
+        expect(unused_variables, reason = "only LiteLLM is remote")
+    )]
+    pub fn with_dialer(dialer: Dialer) -> Self {
+        let providers = Self(BTreeMap::new()).register("builtin", open_builtin);
+        #[cfg(feature = "litellm")]
+        let providers = providers.register("litellm", move |settings| {
+            Ok(Arc::new(super::LiteLlmCatalog::from_settings(settings, dialer.clone())?))
+        });
+        providers
+    }
+
     /// Adds a provider, in place of any of that name.
     pub fn register(
         mut self,

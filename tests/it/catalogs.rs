@@ -236,7 +236,7 @@ fn litellm() -> Server {
         "plugins": [
             { "name": "a", "enabled": true, "source": on_github },
             { "name": "b", "enabled": true, "source": in_subdirectory },
-            { "name": "off", "enabled": false, "source": on_github },
+            { "name": "granted", "enabled": false, "source": on_github },
             { "name": "zip", "enabled": true, "source": archive },
         ],
     });
@@ -257,13 +257,20 @@ fn world_on(litellm: &Server, provider: &str, key: &str) -> World {
 }
 
 #[tokio::test]
-async fn an_empty_provider_is_litellm_whose_enabled_git_plugins_are_skills() {
+async fn an_empty_provider_is_litellm_whose_listed_git_plugins_are_skills() {
     let litellm = litellm();
     let world = world_on(&litellm, "", "master");
     let entries = json!(world.astrabox.catalog_entries(&world.context).await.unwrap());
     let skills = entries["skills"].as_object().unwrap().values();
     let sources: Vec<&Value> = skills.map(|entry| &entry["definition"]).collect();
-    assert_eq!(sources, ["https://github.com/o/r", "https://git.example.com/r.git@v1#skills/b"]);
+    assert_eq!(
+        sources,
+        [
+            "https://github.com/o/r",
+            "https://git.example.com/r.git@v1#skills/b",
+            "https://github.com/o/r"
+        ]
+    );
     assert_eq!(world.astrabox.catalog().unwrap().management_links().len(), 2);
 }
 
@@ -286,6 +293,39 @@ async fn a_key_that_litellm_refuses_is_not_worth_another_try() {
     let problems = world.check(&selecting(&["id-1"], &[])).await.unwrap_err();
     assert_eq!(problems[0].code, Code::ExtensionProviderUnavailable);
     assert_eq!(problems[0].retryable, Some(false));
+}
+
+#[tokio::test]
+async fn litellm_without_a_database_has_its_servers_and_any_other_failure_is_one() {
+    for (detail, works) in
+        [("DB not connected. This endpoint needs a database", true), ("timeout", false)]
+    {
+        let litellm = Server::start(move |request, reply| match request.path() {
+            "/v1/mcp/server" => respond_json(reply, 200, &json!([{ "server_id": "wiki" }])),
+            _ => respond_json(reply, 500, &json!({ "detail": { "error": detail } })),
+        });
+        let checked =
+            world_on(&litellm, "litellm", "master").check(&selecting(&["wiki"], &[])).await;
+        assert_eq!(checked.is_ok(), works, "{detail}");
+    }
+}
+
+#[tokio::test]
+async fn litellm_is_reached_with_the_providers_dialer() {
+    let litellm = Server::start_as(Some("git.test"), |request, reply| match request.path() {
+        "/v1/mcp/server" => respond_json(reply, 200, &json!([{ "server_id": "wiki" }])),
+        _ => respond_json(reply, 200, &json!({ "plugins": [] })),
+    });
+    let roots = litellm.certificate.as_ref().unwrap().as_bytes();
+    let providers =
+        Providers::with_dialer(crate::world::dialer().extra_roots(roots).unwrap().build());
+    let settings = |name: &str| match name {
+        "LITELLM_URL" => Some(format!("https://git.test:{}", litellm.port)),
+        "LITELLM_API_KEY" => Some("master".to_owned()),
+        _ => None,
+    };
+    let entries = providers.open("litellm", &settings).unwrap().unwrap().entries("").await.unwrap();
+    assert_eq!(Vec::from_iter(entries.mcp_servers.keys()), ["wiki"]);
 }
 
 /// Lists an Agent that it then fails to read.
