@@ -85,8 +85,12 @@ impl Scopes {
     }
 
     /// Removes the entry with this key, valid or not, and returns the file; `None` if it has none.
+    /// A project's server loses its approval.
     pub fn remove(&self, scope: Scope, key: &str) -> Result<Option<PathBuf>, Diagnostic> {
         let path = self.path_of(scope)?;
+        if scope == Scope::Project {
+            self.forget_approval(key)?;
+        }
         if !path.exists() {
             return Ok(None);
         }

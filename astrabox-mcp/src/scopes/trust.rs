@@ -43,9 +43,9 @@ impl ApprovalReason {
         if server.transport.values().iter().any(|(_, value)| value.as_literal().is_none()) {
             return Some(Self::Variables);
         }
-        // A store that can't be read may hold tokens.
-        let sign_in = oauth.connection(person, server, &public)?.is_signed_in().await;
-        if !matches!(sign_in, Ok(false)) {
+        // A store that can't be read gives none. Should it come back, a server that nobody vouches
+        // for still gets no credential.
+        if let Ok(true) = oauth.connection(person, server, &public)?.is_signed_in().await {
             return Some(Self::Tokens);
         }
         match dialer.admit(&public, remote.url.origin()).await {
@@ -79,6 +79,20 @@ impl Scopes {
         file::update_entries(&self.trust_file(), |approvals: &mut Approvals| {
             let of_project = approvals.entry(self.project_key()).or_default();
             of_project.insert(server.server.name.to_string(), self.digest(&server.server));
+        })
+    }
+
+    /// Withdraws the approval of a project's server, so that the same entry can't bring it back.
+    pub(super) fn forget_approval(&self, name: &str) -> Result<(), Diagnostic> {
+        let project = self.project_key();
+        // A file that can't be read approves nothing.
+        let approvals: Approvals = file::load_entries(&self.trust_file()).unwrap_or_default();
+        if !approvals.get(&project).is_some_and(|approved| approved.contains_key(name)) {
+            return Ok(());
+        }
+        file::update_entries(&self.trust_file(), |approvals: &mut Approvals| {
+            approvals.entry(project).or_default().remove(name);
+            approvals.retain(|_, approved| !approved.is_empty());
         })
     }
 

@@ -131,7 +131,7 @@ pub(crate) struct AgentOptions {
     /// The vault's file, with secrets and git credentials
     #[arg(long, value_name = "FILE")]
     pub vault: Option<PathBuf>,
-    /// Send Streamable HTTP servers through the gateway that the sandbox reaches at this URL
+    /// Send remote servers through the gateway that the sandbox reaches at this URL
     #[arg(long, value_name = "URL")]
     pub gateway: Option<HttpUrl>,
     /// Offer a connector for `connectors` to select
@@ -144,7 +144,7 @@ pub(crate) struct AgentOptions {
     pub network: NetworkOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct NetworkOptions {
     /// The RuntimeProfile's file
     #[arg(long, global = true, value_name = "FILE")]
@@ -192,7 +192,7 @@ pub(crate) struct EgressProxyOptions {
     pub ca_dir: Option<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct CacheDirectory {
     /// The cache's directory [default: ~/.cache/astrabox]
     #[arg(long, value_name = "DIR", env = "ASTRABOX_CACHE", global = true)]
@@ -273,7 +273,7 @@ pub(crate) struct Egress {
 #[derive(Args)]
 pub(crate) struct Gateway {
     #[command(flatten)]
-    pub agent: AgentOptions,
+    pub fetch: FetchOptions,
     /// A loopback address and port, or `unix:PATH`
     #[arg(long, value_name = "ADDR")]
     pub listen: String,

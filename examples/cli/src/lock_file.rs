@@ -9,7 +9,7 @@ use clap::Args;
 use crate::error::system_error;
 use crate::files;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct LockFile {
     /// Keep branches at the commits in this file; it is read if it exists, and written
     #[arg(long, value_name = "FILE")]

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use astrabox::egress::{Listener, Policy};
 use astrabox::mcp::Credential;
@@ -18,10 +19,13 @@ use tracing_subscriber::prelude::*;
 use crate::error::{invalid_request, system_error};
 use crate::output::Output;
 use crate::setup::Setup;
-use crate::user::{self, PERSON};
+use crate::user;
 
 /// The name of the command's one sandbox in logs.
 pub(crate) const SANDBOX: &str = "local";
+
+/// How long calls and tunnels may go on after a signal to stop.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// What `--listen` names.
 pub(crate) enum Address<'a> {
@@ -79,15 +83,10 @@ impl LocalGateway {
         Ok(())
     }
 
-    /// Only a server with `oauth` gets the user's sign-in, so that an Agent's author can't have it
-    /// just by naming a URL.
     fn credential(&self, server: &McpServer, policy: &Policy) -> Credential {
-        if server.platform.oauth.is_none() {
-            return Credential::None;
-        }
-        self.oauth
-            .connection(PERSON, server, policy)
-            .map_or(Credential::None, Credential::Connection)
+        let connection = user::person_at_gateway(server)
+            .and_then(|person| self.oauth.connection(&person, server, policy));
+        connection.map_or(Credential::None, Credential::Connection)
     }
 }
 
@@ -142,6 +141,14 @@ impl StopSignals {
             interrupt: catch(SignalKind::interrupt())?,
             terminate: catch(SignalKind::terminate())?,
         })
+    }
+
+    /// Lets the calls in flight finish, unless that takes too long or another signal comes.
+    pub(crate) async fn drain(&mut self, listener: Listener) {
+        tokio::select! {
+            () = listener.shutdown(GRACE) => {}
+            () = self.next() => {}
+        }
     }
 
     pub(crate) async fn next(&mut self) {

@@ -144,6 +144,21 @@ impl Setup {
         astrabox.prepare(&agent, &context).await.map_err(|problems| document.locate(problems))
     }
 
+    /// The Agent with all the servers that a gateway serves for it. Only plugins are fetched.
+    pub(crate) async fn for_gateway(
+        mut self,
+        options: &FetchOptions,
+        output: &Output,
+    ) -> Result<Checked, Diagnostics> {
+        self.context = std::mem::take(&mut self.context).gateway(any_gateway_url());
+        match Agent::read(&self.document, options.agent.program.as_deref()) {
+            Ok((agent, _)) if !agent.packages.is_empty() => {
+                Ok(Checked::clone(&*self.prepare_without_skills(options, output).await?))
+            }
+            _ => self.check().await,
+        }
+    }
+
     /// The Agent, and its document to find the places of later problems in.
     pub(crate) fn read_agent(
         &self,
@@ -169,6 +184,13 @@ impl Setup {
         self.context = std::mem::take(&mut self.context).proxy(proxy);
         Ok(())
     }
+}
+
+/// An Agent has gateway servers only if its context has a gateway. Which servers those are doesn't
+/// depend on the gateway's URL.
+#[expect(clippy::expect_used, reason = "the literal is a valid URL")]
+fn any_gateway_url() -> HttpUrl {
+    "http://127.0.0.1".parse().expect("a valid URL")
 }
 
 fn build(builder: Builder) -> Result<AstraBox, Diagnostic> {

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use astrabox::Diagnostic;
+use astrabox::agent::OriginKind;
 use astrabox::egress::Dialer;
 use astrabox::mcp::oauth::{FileTokenStore, OAuth};
+use astrabox::{Diagnostic, McpServer};
 
 use crate::error::invalid_request;
 
@@ -26,4 +27,14 @@ pub(crate) fn tokens_file() -> Result<PathBuf, Diagnostic> {
 pub(crate) fn oauth(dialer: &Dialer) -> Result<OAuth, Diagnostic> {
     let store = FileTokenStore::new(tokens_file()?);
     Ok(OAuth::new(dialer.clone(), Arc::new(store)))
+}
+
+/// Whose sign-in the gateway sends to a server. An Agent's server gets the user's only if it has
+/// `oauth`. A plugin's gets one that was made for it, so that no plugin comes by the user's own
+/// just by naming a URL.
+pub(crate) fn person_at_gateway(server: &McpServer) -> Option<String> {
+    if server.origin.kind == OriginKind::Plugin {
+        return Some(format!("{PERSON}:{}", server.name));
+    }
+    server.platform.oauth.is_some().then(|| PERSON.to_owned())
 }

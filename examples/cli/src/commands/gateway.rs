@@ -1,7 +1,6 @@
 //! `astrabox gateway`: one Agent's servers, for one sandbox.
 
 use astrabox::Diagnostics;
-use astrabox::net::HttpUrl;
 
 use crate::arguments::Gateway;
 use crate::error::system_error;
@@ -10,11 +9,11 @@ use crate::serving::{self, Address, LocalGateway, StopSignals};
 use crate::setup::Setup;
 
 pub(super) async fn run(options: &Gateway, output: &mut Output) -> Result<(), Diagnostics> {
-    let mut setup = Setup::new(&options.agent, output)?;
-    setup.context = setup.context.gateway(any_gateway_url());
+    let Gateway { fetch, .. } = options;
+    let setup = Setup::new(&fetch.agent, output)?;
     let policy = setup.context.policy();
-    let gateway = LocalGateway::new(&setup, options.agent.gateway.as_ref())?;
-    let checked = setup.check().await?;
+    let gateway = LocalGateway::new(&setup, fetch.agent.gateway.as_ref())?;
+    let checked = setup.for_gateway(fetch, output).await?;
     gateway.serve(&checked, &policy).await?;
 
     let listener = match Address::parse(&options.listen)? {
@@ -30,12 +29,6 @@ pub(super) async fn run(options: &Gateway, output: &mut Output) -> Result<(), Di
     output.warn(checked.warnings().clone());
     serving::announce(&listener, &options.listen, &gateway.sandbox.status(), output)?;
     stop.next().await;
+    stop.drain(listener).await;
     Ok(())
-}
-
-/// An Agent has gateway servers only if its context has a gateway. Which servers those are doesn't
-/// depend on the gateway's URL.
-#[expect(clippy::expect_used, reason = "the literal is a valid URL")]
-fn any_gateway_url() -> HttpUrl {
-    "http://127.0.0.1".parse().expect("a valid URL")
 }

@@ -19,8 +19,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use url::Url;
 
-use crate::user::PERSON;
-
 const PATH: &str = "/callback";
 /// How many connections are served at once. Further ones wait to be accepted.
 const CONNECTIONS: usize = 16;
@@ -77,9 +75,15 @@ impl CallbackServer {
     }
 
     /// Waits for the browser to come back from the provider's `page`, and finishes the sign-in.
-    pub(super) async fn finish(&self, oauth: &OAuth, page: &HttpUrl) -> io::Result<Outcome> {
+    pub(super) async fn finish(
+        &self,
+        oauth: &OAuth,
+        person: &str,
+        page: &HttpUrl,
+    ) -> io::Result<Outcome> {
         let expected = ExpectedRedirect {
             oauth,
+            person,
             url: &self.redirect.url,
             state: state_in(page.as_url().query()),
             has_arrived: Cell::new(false),
@@ -105,6 +109,7 @@ impl CallbackServer {
 /// the sign-in's `state`.
 struct ExpectedRedirect<'a> {
     oauth: &'a OAuth,
+    person: &'a str,
     url: &'a Url,
     state: Option<String>,
     has_arrived: Cell<bool>,
@@ -119,7 +124,7 @@ impl ExpectedRedirect<'_> {
                 return Ok::<_, Infallible>(page(StatusCode::NOT_FOUND, "There is nothing here."));
             }
             let redirect = format!("{}{}", self.url.origin().ascii_serialization(), request.uri());
-            let finished = self.oauth.finish(PERSON, &redirect).await;
+            let finished = self.oauth.finish(self.person, &redirect).await;
             let text = match finished {
                 Ok(_) => "Signed in. You can close this page.",
                 Err(_) => "The sign-in failed. The terminal says why.",

@@ -8,7 +8,8 @@ use astrabox::net::HttpUrl;
 use clap::{Args, Subcommand};
 
 use super::callback::RedirectUri;
-use crate::arguments::NetworkOptions;
+use crate::arguments::{AgentOptions, CacheDirectory, FetchOptions, NetworkOptions};
+use crate::lock_file::LockFile;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -71,9 +72,9 @@ pub(super) enum Action {
     /// Sign in to a remote server
     Login {
         #[command(flatten)]
-        target: RemoteServer,
+        how: Box<LoginOptions>,
         #[command(flatten)]
-        how: LoginOptions,
+        target: RemoteServer,
     },
     /// Sign out, and have the provider revoke the tokens
     Logout(RemoteServer),
@@ -89,9 +90,28 @@ pub(super) struct ServerOrTool {
 pub(super) struct RemoteServer {
     /// The server's name, or for logout its URL
     pub(super) name: String,
-    /// Take the server from this Agent, for `astrabox gateway`
+    /// Take the server from this Agent, for `astrabox gateway`; a plugin's is PLUGIN.SERVER
     #[arg(long, value_name = "FILE")]
     pub(super) agent: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "To fetch the Agent's plugins")]
+    plugins: PluginOptions,
+}
+
+#[derive(Args)]
+struct PluginOptions {
+    /// The program, if the document names none
+    #[arg(long, value_name = "ID", requires = "agent")]
+    program: Option<String>,
+    /// The vault's file
+    #[arg(long, value_name = "FILE", requires = "agent")]
+    vault: Option<PathBuf>,
+    /// Allow local sources inside this directory
+    #[arg(long, value_name = "DIR", requires = "agent")]
+    local_root: Option<PathBuf>,
+    #[command(flatten)]
+    cache: CacheDirectory,
+    #[command(flatten)]
+    lock: LockFile,
 }
 
 #[derive(Args)]
@@ -152,6 +172,30 @@ impl Options {
             Some(Scope::User)
         } else {
             None
+        }
+    }
+}
+
+impl RemoteServer {
+    /// The options of `astrabox gateway` for this Agent.
+    pub(super) fn fetch_options(&self, agent: &Path, network: &NetworkOptions) -> FetchOptions {
+        let PluginOptions { program, vault, local_root, cache, lock } = &self.plugins;
+        let agent = AgentOptions {
+            agent: agent.to_owned(),
+            program: program.clone(),
+            vault: vault.clone(),
+            gateway: None,
+            connector: Vec::new(),
+            local_root: local_root.clone(),
+            network: network.clone(),
+        };
+        FetchOptions {
+            agent,
+            cache: cache.clone(),
+            lock: lock.clone(),
+            offline: false,
+            home_path: None,
+            program_dir: None,
         }
     }
 }

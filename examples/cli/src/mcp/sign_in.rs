@@ -18,7 +18,8 @@ use super::session::Session;
 use crate::error::{error, invalid_request, system_error};
 use crate::files::read_document;
 use crate::output::Output;
-use crate::user::PERSON;
+use crate::setup::Setup;
+use crate::user::{PERSON, person_at_gateway};
 
 /// How long the command waits for the user to finish in the browser.
 const BROWSER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -34,20 +35,44 @@ struct Target {
 impl Target {
     async fn find(
         session: &Session<'_>,
-        RemoteServer { name, agent }: &RemoteServer,
+        wanted: &RemoteServer,
         output: &mut Output,
     ) -> Result<Self, Diagnostics> {
-        let candidates = match agent {
-            Some(path) => Self::all_of_agent(session, path)?,
+        let candidates = match &wanted.agent {
+            Some(path) => Self::all_of_agent(session, path, wanted, output).await?,
             None => Self::all_usable(session, output).await?,
         };
-        let found = candidates.into_iter().find(|target| target.server.name.as_str() == name);
-        Ok(found.ok_or_else(|| no_such_server(name))?)
+        let names: Vec<String> =
+            candidates.iter().map(|target| format!("`{}`", target.server.name)).collect();
+        let found =
+            candidates.into_iter().find(|target| target.server.name.as_str() == wanted.name);
+        match found {
+            Some(target) => Ok(target),
+            None if wanted.agent.is_some() && !names.is_empty() => {
+                let message = format!("the Agent has no remote server `{}`", wanted.name);
+                Err(error(Code::NotFound, message, format!("it has {}", names.join(", "))).into())
+            }
+            None => Err(no_such_server(&wanted.name).into()),
+        }
     }
 
-    fn all_of_agent(session: &Session<'_>, path: &Path) -> Result<Vec<Self>, Diagnostics> {
+    /// Its plugins are fetched only if the server may be one of theirs.
+    async fn all_of_agent(
+        session: &Session<'_>,
+        path: &Path,
+        wanted: &RemoteServer,
+        output: &mut Output,
+    ) -> Result<Vec<Self>, Diagnostics> {
         let (agent, _warnings) = Agent::read(&read_document(path)?, None)?;
-        Ok(agent.mcp_servers.into_values().map(|server| Self::new(session, server)).collect())
+        let is_own = agent.mcp_servers.keys().any(|name| name.as_str() == wanted.name);
+        let servers: Vec<McpServer> = if is_own || agent.packages.is_empty() {
+            agent.mcp_servers.into_values().collect()
+        } else {
+            let options = wanted.fetch_options(path, &session.options.network);
+            let checked = Setup::new(&options.agent, output)?.for_gateway(&options, output).await?;
+            checked.gateway_servers().to_vec()
+        };
+        Ok(servers.into_iter().map(|server| Self::new(session, server)).collect())
     }
 
     async fn all_usable(
@@ -75,8 +100,12 @@ impl Target {
         Self { server, policy: Policy::new(&session.network.profile), token_variable: None }
     }
 
+    fn person(&self) -> String {
+        person_at_gateway(&self.server).unwrap_or_else(|| PERSON.to_owned())
+    }
+
     fn connection(&self, oauth: &OAuth) -> Result<Connection, Diagnostic> {
-        let connection = oauth.connection(PERSON, &self.server, &self.policy);
+        let connection = oauth.connection(&self.person(), &self.server, &self.policy);
         connection.ok_or_else(|| no_such_server(self.server.name.as_str()))
     }
 }
@@ -89,7 +118,7 @@ pub(super) async fn login(
 ) -> Result<(), Diagnostics> {
     let name = &server.name;
     let target = Target::find(session, server, output).await?;
-    if server.agent.is_some() && target.server.platform.oauth.is_none() {
+    if server.agent.is_some() && person_at_gateway(&target.server).is_none() {
         let message = format!(
             "the gateway sends a sign-in only to a server with `oauth`, and `{name}` has none"
         );
@@ -101,7 +130,9 @@ pub(super) async fn login(
             let token = secret_from_environment(variable)?;
             connection.save_token(&token).await.map_err(sign_in_failed)?;
         }
-        None => sign_in_with_browser(&session.oauth, &connection, options).await?,
+        None => {
+            sign_in_with_browser(&session.oauth, &target.person(), &connection, options).await?
+        }
     }
     output.line(format!("Signed in to `{name}`"));
     Ok(())
@@ -109,6 +140,7 @@ pub(super) async fn login(
 
 async fn sign_in_with_browser(
     oauth: &OAuth,
+    person: &str,
     connection: &Connection,
     options: &LoginOptions,
 ) -> Result<(), Diagnostic> {
@@ -131,10 +163,11 @@ async fn sign_in_with_browser(
         open_browser(&page);
     }
 
-    let outcome = match tokio::time::timeout(BROWSER_TIMEOUT, callback.finish(oauth, &page)).await {
-        Ok(served) => served.map_err(cannot_listen)?,
-        Err(_) => Err(OAuthError::Provider("nobody signed in within 15 minutes".to_owned())),
-    };
+    let outcome =
+        match tokio::time::timeout(BROWSER_TIMEOUT, callback.finish(oauth, person, &page)).await {
+            Ok(served) => served.map_err(cannot_listen)?,
+            Err(_) => Err(OAuthError::Provider("nobody signed in within 15 minutes".to_owned())),
+        };
     outcome.map_err(sign_in_failed)
 }
 

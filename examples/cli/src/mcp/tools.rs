@@ -1,9 +1,9 @@
 //! `astrabox mcp tools` and `astrabox mcp call`.
 
 use astrabox::mcp::broker::{
-    Broker, BrokerServer, CallError, Health, Naming, ServerStatus, Settings,
+    Broker, BrokerServer, CallError, Health, Json, Naming, ServerStatus, Settings,
 };
-use astrabox::{Code, Diagnostic, Diagnostics, Document};
+use astrabox::{Code, Diagnostic, Diagnostics};
 use serde_json::Value;
 
 use super::session::Session;
@@ -21,7 +21,9 @@ pub(super) async fn list(
     drop(spinner);
 
     let statuses = broker.status();
-    output.warn(statuses.iter().filter_map(health_warning));
+    let failures: Diagnostics = statuses.iter().filter_map(failure_of).collect();
+    let is_any_connected = statuses.iter().any(|server| server.health == Health::Connected);
+    output.warn(statuses.iter().flat_map(left_out_warnings));
     let tools = match query {
         Some(query) => broker.select(query),
         None => broker.tools(),
@@ -32,6 +34,10 @@ pub(super) async fn list(
     }
     output.field("tools", tools);
     output.field("servers", statuses);
+    if !is_any_connected && !failures.is_empty() {
+        return Err(failures);
+    }
+    output.warn(failures.into_iter().map(Diagnostic::into_warning));
     Ok(())
 }
 
@@ -41,15 +47,21 @@ pub(super) async fn call(
     arguments: &str,
     output: &mut Output,
 ) -> Result<(), Diagnostics> {
-    let arguments = Document::json(arguments).to_value().map_err(|problem| {
-        invalid_request(&problem.message, "give the arguments as one JSON object")
+    let arguments: Json = arguments.parse().map_err(|error| {
+        invalid_request(
+            format!("the arguments are not JSON: {error}"),
+            "give them as one JSON object",
+        )
     })?;
     let broker = start_for_call(session, servers(session, output).await?, tool);
     if tool == "mcp_search_tools" {
         broker.settled().await;
     }
-    let result = broker.call_named(tool, arguments).await.map_err(|error| call_failed(&error))?;
+    let exact =
+        broker.call_named_json(tool, arguments).await.map_err(|error| call_failed(&error))?;
+    let result = exact.to_value().map_err(|error| call_failed(&error))?;
     print_result(&result, output);
+    output.exact_field("result", exact);
     if result["isError"] == true {
         let message = "the tool reports an error";
         return Err(error(Code::ToolCallFailed, message, "see its result").into());
@@ -103,20 +115,36 @@ fn print_result(result: &Value, output: &mut Output) {
             output.line(format!("[{kind}; see --json]"));
         }
     }
-    output.field("result", result);
 }
 
-fn health_warning(server: &ServerStatus) -> Option<Diagnostic> {
+fn failure_of(server: &ServerStatus) -> Option<Diagnostic> {
     let name = &server.name;
-    let message = match &server.health {
-        Health::Failed(why) => format!("the server `{name}` is not available: {why}"),
-        Health::NeedsSignIn => format!("the server `{name}` needs a sign-in"),
+    let (cause, message) = match &server.health {
+        Health::Failed(why) => {
+            (CallError::Unavailable(why.clone()), format!("is not available: {why}"))
+        }
+        Health::NeedsSignIn => (CallError::NeedsSignIn, "needs a sign-in".to_owned()),
+        Health::CredentialRejected => {
+            (CallError::CredentialRejected, "rejected its credential".to_owned())
+        }
         _ => return None,
     };
-    Some(call_failed(&CallError::Unavailable(message)).into_warning())
+    Some(diagnose(&cause, format!("the server `{name}` {message}")))
+}
+
+fn left_out_warnings(server: &ServerStatus) -> impl Iterator<Item = Diagnostic> {
+    server.left_out.iter().map(|left_out| {
+        let message = format!("at the server `{}`, {left_out}", server.name);
+        error(Code::ContentUnusable, message, "its other tools work; tell its maintainer")
+            .into_warning()
+    })
 }
 
 fn call_failed(cause: &CallError) -> Diagnostic {
+    diagnose(cause, cause.to_string())
+}
+
+fn diagnose(cause: &CallError, message: String) -> Diagnostic {
     let code = match cause {
         CallError::UnknownTool(_) => Code::NotFound,
         CallError::NeedsSignIn => Code::SignInFailed,
@@ -128,6 +156,12 @@ fn call_failed(cause: &CallError) -> Diagnostic {
              for approval"
         }
         CallError::NeedsSignIn => "run `astrabox mcp login NAME`",
+        CallError::CredentialRejected => {
+            "replace the token in its entry, its variable or its sign-in"
+        }
+        CallError::UnusableResult(_) => {
+            "the tool may have done its work; tell the server's maintainer"
+        }
         CallError::TimedOut => "raise the server's `timeoutMs`",
         CallError::Refused(_) => "check the arguments against `astrabox mcp tools --json`",
         _ => {
@@ -135,5 +169,5 @@ fn call_failed(cause: &CallError) -> Diagnostic {
              server may need `astrabox mcp login NAME`, or its host in `--profile`"
         }
     };
-    error(code, cause.to_string(), help)
+    error(code, message, help)
 }

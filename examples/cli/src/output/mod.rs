@@ -3,11 +3,13 @@
 mod diagnostic;
 mod summary;
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use astrabox::diagnostic::Printable;
+use astrabox::mcp::broker::Json;
 use astrabox::{Diagnostic, Diagnostics, Document};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
@@ -21,12 +23,19 @@ pub(crate) enum Format {
     Json,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Field {
+    Value(Value),
+    Exact(Json),
+}
+
 /// Collects a command's output in both formats, and prints the one that was asked for.
 pub(crate) struct Output {
     format: Format,
     text: String,
     /// The JSON object. It is `None` once it has been printed, because there is only ever one.
-    object: Option<Value>,
+    object: Option<BTreeMap<String, Field>>,
     diagnostics: Diagnostics,
     /// The documents whose lines diagnostics may show, the Agent's first.
     documents: Vec<Document>,
@@ -43,7 +52,9 @@ impl Output {
         Self {
             format,
             text: String::new(),
-            object: Some(json!({ "egress": [], "changes": [] })),
+            object: Some(
+                ["egress", "changes"].map(|key| (key.to_owned(), Field::Value(json!([])))).into(),
+            ),
             diagnostics: Diagnostics::new(),
             documents: Vec::new(),
             stdout_is_taken: false,
@@ -108,7 +119,14 @@ impl Output {
         if self.format == Format::Json
             && let Some(object) = &mut self.object
         {
-            object[key] = json!(value);
+            object.insert(key.to_owned(), Field::Value(json!(value)));
+        }
+    }
+
+    /// Sets a field to a JSON text as it is.
+    pub(crate) fn exact_field(&mut self, key: &str, value: Json) {
+        if let Some(object) = &mut self.object {
+            object.insert(key.to_owned(), Field::Exact(value));
         }
     }
 
@@ -137,10 +155,11 @@ impl Output {
                 self.print(&text)
             }
             Format::Json => {
-                let Some(mut object) = self.object.take() else { return Ok(()) };
-                object["ok"] = json!(!diagnostics.has_errors() && !self.has_found_drift);
-                object["diagnostics"] = json!(diagnostics);
-                self.print(&format!("{object:#}\n"))
+                self.field("ok", !diagnostics.has_errors() && !self.has_found_drift);
+                self.field("diagnostics", diagnostics);
+                let Some(object) = self.object.take() else { return Ok(()) };
+                let text = serde_json::to_string_pretty(&object).map_err(Diagnostic::internal)?;
+                self.print(&format!("{text}\n"))
             }
         }
     }

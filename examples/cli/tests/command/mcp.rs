@@ -177,3 +177,53 @@ fn a_child_does_not_outlive_a_broker_that_is_killed() {
         !within(1, || alive.exists())
     }));
 }
+
+#[test]
+fn a_server_that_is_removed_loses_its_approval() {
+    let desk = Desk::new();
+    let add = "mcp add local --project -- /bin/true";
+    for line in [add, "mcp approve local --project", "mcp remove local --project", add] {
+        assert_eq!(desk.code(line), 0, "{line}");
+    }
+    assert_eq!(desk.json("mcp list --project")["servers"][0]["state"], "pending_approval");
+}
+
+#[test]
+fn listing_tools_fails_only_if_no_server_is_up() {
+    let (desk, _upstream) = desk_with_server();
+    desk.json("mcp add down -- /bin/false");
+    assert_eq!(desk.code("mcp tools"), 0);
+    desk.json("mcp remove web");
+    assert_eq!(desk.code("mcp tools"), 1);
+}
+
+#[test]
+fn a_damaged_token_file_stops_only_the_servers_that_need_it() {
+    let (desk, _upstream) = desk_with_server();
+    let guarded = Server::start(|_, reply| testkit::http::respond(reply, 401, &[], ""));
+    desk.json(&format!("mcp add guarded --http {}", guarded.url("/mcp")));
+    desk.write("user/.astrabox/tokens.json", "{");
+    assert_eq!(desk.code("mcp call web__nap"), 0);
+    let text = desk.text("mcp call guarded__nap");
+    assert!(text.contains("tokens.json"), "{text}");
+}
+
+#[test]
+fn a_number_keeps_its_digits_to_the_server_and_back() {
+    let upstream = Server::start(|request, reply| {
+        if request.json()["method"] != "tools/call" {
+            return testkit::mcp::handle(request, reply);
+        }
+        let call = String::from_utf8_lossy(&request.body);
+        testkit::http::respond(
+            reply,
+            200,
+            &[],
+            format!(r#"{{"result":{{"structuredContent":{call}}}}}"#),
+        )
+    });
+    let desk = Desk::new();
+    desk.json(&format!("mcp add web --http {}", upstream.url("/mcp")));
+    let text = desk.text(r#"--json mcp call web__nap {"wei":20000000000000000001}"#);
+    assert!(text.contains(r#"{"wei":20000000000000000001}"#), "{text}");
+}

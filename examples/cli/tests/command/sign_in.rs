@@ -22,7 +22,8 @@ fn desk_for(provider: &Provider) -> Desk {
 
 /// Starts a sign-in, and approves it. Returns the command, and where the browser is sent back to.
 fn begin_login(desk: &Desk, options: &str) -> (Running, String) {
-    let mut command = desk.command(format!("mcp login {ON_AGENT} --no-browser {options}").trim_end());
+    let mut command =
+        desk.command(format!("mcp login {ON_AGENT} --no-browser {options}").trim_end());
     let mut login = Running(command.spawn().unwrap());
     let mut line = String::new();
     BufReader::new(login.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -118,4 +119,47 @@ fn a_redirect_is_sent_as_it_was_registered_and_answered_there() {
     assert_eq!(provider.grant().page["redirect_uri"], redirect);
     assert!(send("GET", &callback, &[], "").text().starts_with("Signed in"));
     assert!(login.0.wait().unwrap().success());
+}
+
+#[test]
+fn a_plugins_server_gets_the_sign_in_that_was_made_for_it_and_no_other() {
+    let provider = provider_with_token();
+    let desk = Desk::new();
+    desk.write("kit/.claude-plugin/plugin.json", json!({ "name": "kit" }));
+    desk.write("kit/.mcp.json", json!({ "wiki": { "type": "http", "url": provider.url() } }));
+    desk.write("agent.json", json!({ "program": "codex", "packages": [{ "url": "./kit" }] }));
+    let options = "--profile profile.yaml --local-root .";
+    let mut command = desk.command(&format!("gateway agent.json {options} --listen 127.0.0.1:0"));
+    let mut gateway = Running(command.spawn().unwrap());
+    let url = first_line(&mut gateway.0).replace("Listening on ", "") + "/kit.wiki/mcp";
+    let login = |target: &str| {
+        let mut command = desk.command(&format!("mcp login {target} --token-env PAT"));
+        assert!(command.env("PAT", "pasted").status().unwrap().success(), "{target}");
+    };
+
+    desk.json(&format!("mcp add own --http {}", provider.url()));
+    login("own");
+    assert_eq!(send("POST", &url, &[], PING).status, 502);
+    login(&format!("kit.wiki --agent agent.json {options}"));
+    assert!(testkit::within(30, || send("POST", &url, &[], PING).status == 200));
+}
+
+#[test]
+fn a_gateway_that_is_told_to_stop_finishes_its_calls() {
+    let upstream = testkit::http::Server::start(testkit::mcp::handle);
+    let desk = Desk::new();
+    desk.write("agent.json", json!({ "mcp_servers": { "s": { "url": upstream.url("/mcp") } } }));
+    let mut command =
+        desk.command("gateway agent.json --profile profile.yaml --listen 127.0.0.1:0");
+    let mut gateway = Running(command.spawn().unwrap());
+    let url = first_line(&mut gateway.0).replace("Listening on ", "") + "/s/mcp";
+    let params = json!({ "name": "nap", "arguments": { "ms": 1000 } });
+    let body = json!({ "id": 1, "method": "tools/call", "params": params }).to_string();
+    let call = std::thread::spawn(move || send("POST", &url, &[], body).text());
+    assert!(testkit::within(30, || !upstream.take_requests().is_empty()));
+
+    let stop = format!("kill -s TERM {}", gateway.0.id());
+    assert!(std::process::Command::new("sh").args(["-c", &stop]).status().unwrap().success());
+    assert!(call.join().unwrap().contains("slept well"));
+    assert!(gateway.0.wait().unwrap().success());
 }

@@ -2,8 +2,6 @@
 
 mod reload;
 
-use std::time::Duration;
-
 use astrabox::Diagnostics;
 use astrabox::egress::Policy;
 use astrabox::egress::proxy::Proxy;
@@ -15,9 +13,6 @@ use crate::serving::{self, Address, LocalGateway, SANDBOX, StopSignals};
 use crate::setup::Setup;
 use crate::{arguments, ca_directory};
 use reload::{Files, Inputs, Served};
-
-/// How long requests and tunnels may go on after a signal to stop.
-const GRACE: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(
     options: &arguments::Proxy,
@@ -62,9 +57,6 @@ pub(super) async fn run(
         () = served.follow(files, hang_up) => {}
         () = stop.next() => {}
     }
-    tokio::select! {
-        () = listener.shutdown(GRACE) => {}
-        () = stop.next() => {}
-    }
+    stop.drain(listener).await;
     Ok(())
 }
