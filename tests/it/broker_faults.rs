@@ -113,9 +113,11 @@ async fn a_commands_log_lines_and_bad_answer_cost_no_other_call() {
     let initialized = mcp::answer(&json!({ "id": 0, "method": "initialize" }), None).unwrap();
     let listed = json!({ "id": 1, "result": { "tools": [tool("a")] } });
     let script = format!(
-        r#"echo starting; read -r _; echo '{initialized}'; read -r _; read -r _; echo '{listed}'
+        r#"echo starting; read -r _; echo '{initialized}'; read -r _; read -r _
+           echo '{{"id":null,"error":{{"code":-32601,"message":"what?"}}}}'; echo '{listed}'
            read -r _; echo '{{"id":2,"result":{{"n":NaN}}}}'
-           read -r _; echo '[debug] called'; echo '{{"id":3,"result":{{"n":1}}}}'; read -r _"#
+           read -r _; echo '[debug]'; echo '{{"error":"cache miss"}}'
+           echo '{{"id":3,"result":{{"n":1}}}}'; read -r _"#
     );
     let broker =
         Broker::start([entry("s", json!({ "command": "sh", "args": ["-c", script] }))], settings());
@@ -220,6 +222,26 @@ async fn a_session_that_the_server_forgot_is_opened_again_and_the_call_runs_once
         requests.retain(|request| request.header("mcp-session-id") == Some("1"));
         assert_eq!(count(&requests, "tools/call"), 1, "{status}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_is_not_started_again_when_its_session_is_forgotten() {
+    let upstream = Server::start(|request, reply| match request.json()["method"].as_str() {
+        Some("initialize") => {
+            let capabilities =
+                json!({ "tools": {}, "tasks": { "requests": { "tools": { "call": {} } } } });
+            let result = json!({ "protocolVersion": "2025-11-25", "capabilities": capabilities });
+            respond(reply, 200, &["Mcp-Session-Id: 1"], answer_with(request, result))
+        }
+        Some("tools/list") => {
+            let tool = json!({ "name": "t", "inputSchema": {}, "execution": { "taskSupport": "required" } });
+            respond_result(request, reply, json!({ "tools": [tool] }))
+        }
+        Some("tools/call") => respond_result(request, reply, json!({ "task": { "taskId": "1" } })),
+        _ => respond(reply, 404, &[], ""),
+    });
+    assert!(connect(&upstream, "/").await.call("s", "t", Value::Null).await.is_err());
+    assert_eq!(count(&upstream.take_requests(), "tools/call"), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -78,7 +78,10 @@ async fn an_echo_that_is_cut_into_chunks_is_scrubbed_with_and_without_a_filter()
     let served = served(&upstream).await;
     for method in ["POST", "GET"] {
         let response = send(method, &served.url("s"), &[], tool_call("inspect"));
-        assert_eq!(response.text(), format!("data: {}\n\n", scrubbed_echo()));
+        assert_eq!(
+            response.text().split_once("\n\n").unwrap().0,
+            format!("data: {}", scrubbed_echo())
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! The gateway before servers that compress, stall, hang up and refuse, and while it stops.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -88,10 +88,33 @@ async fn a_stream_that_breaks_inside_an_event_still_ends_with_a_readable_error()
     assert_eq!(last_message(last_event)["id"], 7);
 }
 
-#[derive(Clone, Copy)]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_gets_exactly_one_answer_unless_its_stream_can_be_resumed() {
+    const RESULT: &str = "data: {\"id\":7,\"result\":{}}\n\n";
+    let upstream = Server::start(|request, reply| {
+        begin(reply, "text/event-stream")?;
+        match request.path() {
+            "/stays-open" => return chunk(reply, RESULT),
+            "/resumable" => chunk(reply, "id: 1\ndata: \n\n")?,
+            _ => chunk(reply, "data: {\"method\":\"notifications/progress\"}\n\n")?,
+        }
+        chunk(reply, "")
+    });
+    let stream_of = async |path| {
+        let served = Served::with(json!({ "url": upstream.url(path), "timeoutMs": 500 })).await;
+        served.post(&[], tool_call("nap")).text()
+    };
+    assert_eq!(stream_of("/stays-open").await, RESULT);
+    assert_eq!(stream_of("/resumable").await, "id: 1\ndata: \n\n");
+    assert_eq!(last_message(&stream_of("/ends-early").await)["id"], 7);
+}
+
+#[derive(Clone, Copy, Debug)]
 enum HangUp {
     BeforeReading,
     AfterReading,
+    /// Having read the request, but for the end of its body, which makes the close a reset.
+    WithReset,
 }
 
 /// Answers one request on each connection, and hangs up on the next. Counts those that it reads.
@@ -100,20 +123,22 @@ fn hanging_up(when: HangUp) -> (String, Arc<AtomicUsize>) {
     let url = format!("http://{}/", listener.local_addr().unwrap());
     let count = Arc::new(AtomicUsize::new(0));
     let counter = count.clone();
-    let read_request = move |socket: &TcpStream| {
-        let mut input = BufReader::new(socket);
+    let read_request = move |socket: &TcpStream, leaving: usize| {
+        let mut input = BufReader::with_capacity(1, socket);
         input.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).count();
-        input.read_exact(&mut vec![0; tool_call("nap").len()]).unwrap();
+        input.read_exact(&mut vec![0; tool_call("nap").len() - leaving]).unwrap();
         counter.fetch_add(1, Ordering::SeqCst);
     };
     std::thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
-            read_request(&socket);
+            read_request(&socket, 0);
             respond(&mut socket, 200, &[], "{}").unwrap();
-            if socket.peek(&mut [0]).is_ok_and(|waiting| waiting > 0)
-                && matches!(when, HangUp::AfterReading)
-            {
-                read_request(&socket);
+            if socket.peek(&mut [0]).is_ok_and(|waiting| waiting > 0) {
+                match when {
+                    HangUp::BeforeReading => socket.shutdown(Shutdown::Write).unwrap(),
+                    HangUp::AfterReading => read_request(&socket, 0),
+                    HangUp::WithReset => read_request(&socket, 1),
+                }
             }
         }
     });
@@ -122,14 +147,16 @@ fn hanging_up(when: HangUp) -> (String, Arc<AtomicUsize>) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_is_sent_again_only_if_the_server_hung_up_without_reading_it() {
-    for (when, status) in [(HangUp::BeforeReading, 200), (HangUp::AfterReading, 502)] {
+    for (when, status) in
+        [(HangUp::BeforeReading, 200), (HangUp::AfterReading, 502), (HangUp::WithReset, 502)]
+    {
         let (url, read) = hanging_up(when);
         let served = Served::with(json!({ "url": url })).await;
         assert_eq!(served.post(&[], tool_call("nap")).text(), "{}");
         // The connection goes back to the pool a moment after its answer.
         tokio::time::sleep(Duration::from_millis(100)).await;
-        assert_eq!(served.post(&[], tool_call("nap")).status, status);
-        assert_eq!(read.load(Ordering::SeqCst), 2);
+        assert_eq!(served.post(&[], tool_call("nap")).status, status, "{when:?}");
+        assert_eq!(read.load(Ordering::SeqCst), 2, "{when:?}");
     }
 }
 

@@ -121,3 +121,15 @@ async fn one_that_only_the_sandbox_could_connect_to_stays_direct() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_is_not_sent_the_credential_of_the_server_that_had_its_name() {
+    let earlier = Server::start(mcp::handle);
+    let served = Served::with(json!({ "url": earlier.url("/") })).await;
+    served.post(&[], tool_call("nap")).text();
+
+    let upstream = over_sse("/messages?token=astrabox-secret-token&session=");
+    served.attach("s", json!({ "type": "sse", "url": upstream.url("/sse") })).await.unwrap();
+    open(&served);
+    assert!(!format!("{:?}", upstream.take_requests()).contains("hidden"));
+}

@@ -221,6 +221,18 @@ async fn a_clients_secret_goes_only_to_the_configured_issuer() {
 async fn a_clients_secret_does_not_follow_a_server_to_another_provider() {
     let user = User::new(Scope::User, &[], &json!({ "client_id": "ours" })).await;
     user.sign_in().await.unwrap();
+    // Not even once the server has had the sign-in end.
+    let served = Served::on(&gateway()).await;
+    served
+        .sandbox
+        .attach(&user.server, Credential::Connection(user.connection.clone()))
+        .await
+        .unwrap();
+    user.provider.grant().access = None;
+    user.provider.grant().refresh = None;
+    assert_eq!(served.sandbox.check("s").await.unwrap(), State::NeedsSignIn);
+    assert!(!user.connection.is_signed_in().await.unwrap());
+
     user.provider.grant().quirks = vec![TokenOrigin("http://localhost:1")];
     let refusal = user.refusal().await;
     assert!(refusal.contains("set `oauth.issuer`"), "{refusal}");

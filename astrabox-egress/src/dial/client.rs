@@ -13,7 +13,7 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
 use super::Dialer;
-use super::idle_close::WatchedForIdleClose;
+use super::idle_close::{IdleTime, WatchedForIdleClose};
 use super::pool::{Dial, Pool, SendError, Socket};
 use crate::policy::{Hop, Policy, Refusal};
 
@@ -66,12 +66,18 @@ struct Guard {
     policy: Policy,
     /// The last connection to each host, with and without TLS.
     hops: Mutex<BTreeMap<(Host, bool), Hop>>,
+    idle_time: IdleTime,
 }
 
 impl Client {
     /// A client that dials what the policy admits.
     pub fn new(dialer: Dialer, policy: Policy) -> Self {
-        let guard = Arc::new(Guard { dialer, policy, hops: Mutex::default() });
+        let guard = Arc::new(Guard {
+            dialer,
+            policy,
+            hops: Mutex::default(),
+            idle_time: IdleTime::default(),
+        });
         Self { pool: Pool::new(guard.clone()), guard }
     }
 
@@ -118,7 +124,8 @@ impl Dial for Guard {
         }
         let started = Instant::now();
         let stream = self.dialer.connect(&hop).await?;
-        let stream = Box::new(WatchedForIdleClose::new(stream, started.elapsed()));
+        let stream =
+            Box::new(WatchedForIdleClose::new(stream, started.elapsed(), self.idle_time.clone()));
         self.hops.lock().insert((hop.host.clone(), hop.tls), hop);
         Ok(Socket::new(stream, None))
     }

@@ -1,21 +1,28 @@
-//! Tells when a server closed an idle connection just as a request went out on it.
+//! Keeps a request from being lost on a connection that its server closes for being idle.
 //!
-//! Such a request can be sent again. One that the server has read must not be, since a tool may
-//! have run. The difference shows in TCP: bytes that reach a closed socket, or are unread when it
-//! closes, are answered with a reset.
+//! A request that the server never read can be sent again. One that it has read must not be, since
+//! a tool may have run. A server that had closed its side, and then resets the connection when the
+//! request arrives, never read it. A reset alone proves nothing. So that it seldom comes to that, a
+//! connection is not used once it has been idle nearly as long as the last one that was closed.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-/// Added to the time in which a reset must come, for a busy machine. A later one is from a server
-/// or a load balancer that gave up on a request.
+/// Added to the time in which a server's close must come, for a busy machine. A later one is from a
+/// server that gave up on the request.
 const SLACK: Duration = Duration::from_millis(250);
+/// A connection that is closed sooner after its last answer wasn't closed for being idle.
+const SHORTEST_IDLE_TIME: Duration = Duration::from_millis(5);
+/// How long a server's idle time is remembered. What was taken for it may have been a crash.
+const MEMORY: Duration = Duration::from_secs(600);
 /// The most that a reset is waited for.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -32,19 +39,36 @@ pub(super) fn was_never_read(error: &(dyn Error + 'static)) -> bool {
     })
 }
 
+/// After how long a client's servers last closed an idle connection, and when that was.
+#[derive(Clone, Debug, Default)]
+pub(super) struct IdleTime(Arc<Mutex<Option<(Duration, Instant)>>>);
+
+impl IdleTime {
+    fn observe(&self, idle: Duration) {
+        if idle >= SHORTEST_IDLE_TIME {
+            *self.0.lock() = Some((idle, Instant::now()));
+        }
+    }
+
+    fn is_nearly(&self, idle: Duration) -> bool {
+        self.0.lock().is_some_and(|(limit, seen)| idle > limit / 2 && seen.elapsed() < MEMORY)
+    }
+}
+
 /// A connection that carries one HTTP/1 request after another.
 pub(super) struct WatchedForIdleClose<S> {
     stream: S,
     /// How long a reset takes to come back, at most.
     round_trip: Duration,
+    idle_time: IdleTime,
     state: State,
 }
 
 enum State {
     /// No answer has come on it yet, so it was never idle.
     New,
-    /// The last thing that happened on it was a read.
-    Answered,
+    /// The last thing that happened on it was a read, at this time.
+    Answered(Instant),
     /// A further request has begun, and nothing of its answer has come.
     Asked(Instant),
     /// The server has closed its side since, and a reset may be on its way.
@@ -56,22 +80,33 @@ enum State {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> WatchedForIdleClose<S> {
     /// `connect_time` is how long the connection took to make, which is at least a round trip.
-    pub(super) fn new(stream: S, connect_time: Duration) -> Self {
-        Self { stream, round_trip: (connect_time * 2).min(LONGEST_WAIT), state: State::New }
+    pub(super) fn new(stream: S, connect_time: Duration, idle_time: IdleTime) -> Self {
+        Self {
+            stream,
+            round_trip: (connect_time * 2).min(LONGEST_WAIT),
+            idle_time,
+            state: State::New,
+        }
     }
 
     fn was_just_asked(&self) -> bool {
         matches!(self.state, State::Asked(since) if since.elapsed() < self.round_trip + SLACK)
     }
 
-    fn explain(&self, error: io::Error) -> io::Error {
+    /// A request that couldn't be written whole was not acted on.
+    fn explain_write(&self, error: io::Error) -> io::Error {
         if is_reset(&error) && self.was_just_asked() { io::Error::other(NeverRead) } else { error }
     }
 
-    fn note_write(&mut self) {
-        if matches!(self.state, State::Answered) {
+    /// Fails if this begins a request that the server's close may cross.
+    fn begin_write(&mut self) -> io::Result<()> {
+        if let State::Answered(since) = self.state {
+            if self.idle_time.is_nearly(since.elapsed()) {
+                return Err(io::Error::other(NeverRead));
+            }
             self.state = State::Asked(Instant::now());
         }
+        Ok(())
     }
 
     /// Ends a read that met the end of the stream. The probe is an empty line, which a server
@@ -119,10 +154,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for WatchedForIdleClose<S> {
             this.state = State::AwaitingReset(Box::pin(sleep(this.round_trip)));
             return this.poll_end(cx);
         }
-        if read.is_ok() && !is_end {
-            this.state = State::Answered;
+        match this.state {
+            _ if read.is_ok() && !is_end => this.state = State::Answered(Instant::now()),
+            State::Answered(since) => this.idle_time.observe(since.elapsed()),
+            _ => {}
         }
-        Poll::Ready(read.map_err(|error| this.explain(error)))
+        Poll::Ready(read)
     }
 }
 
@@ -132,12 +169,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for WatchedForIdleClose<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.note_write();
-        Pin::new(&mut self.stream).poll_write(cx, bytes).map_err(|error| self.explain(error))
+        self.begin_write()?;
+        Pin::new(&mut self.stream).poll_write(cx, bytes).map_err(|error| self.explain_write(error))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx).map_err(|error| self.explain(error))
+        Pin::new(&mut self.stream).poll_flush(cx).map_err(|error| self.explain_write(error))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -11,13 +11,14 @@ use http_body_util::BodyExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
+use super::answers::Answers;
 use super::body::Body;
 use super::filter::Filter;
 use super::message::{self, Message};
 use super::refusal::{HEADER_MISMATCH, INVALID_PARAMS, PARSE_ERROR, Refusal};
 use super::relay::{Relay, Stop};
 use super::sandbox::{Attached, Shared};
-use crate::upstream::{Answer, UpstreamError, is_event_stream};
+use crate::upstream::{Answer, Upstream, UpstreamError, is_event_stream};
 
 /// An answer up to this size is read whole, so that it keeps a `Content-Length` once it is
 /// scrubbed.
@@ -76,10 +77,8 @@ impl Call<'_> {
                 Body::whole(whole.map_err(UpstreamError::from)?)
             }
             _ => {
-                let mut relay = self.relay(reply, deadline, permit);
-                if is_stream {
-                    relay.report_failure_to(self.request_ids());
-                }
+                let answers = Answers::new(self.request_ids(), is_stream);
+                let mut relay = self.relay(reply, answers, deadline, permit);
                 if let Some(filter) = filter {
                     relay.filter_events(filter.clone(), self.sandbox.quota.answers.clone());
                 }
@@ -105,9 +104,11 @@ impl Call<'_> {
         requests.filter_map(Message::id_to_repeat).map(str::to_owned).collect()
     }
 
-    /// A stream that is resumed with GET may replay a list.
+    /// A stream that is resumed with GET may replay a list. An SSE server's answers are told apart by
+    /// their ids alone, which the sandbox chooses.
     fn may_list_tools(&self) -> bool {
-        !self.is_post() || self.has("tools/list")
+        let is_sse = matches!(self.attached.route.upstream, Upstream::Sse(_));
+        is_sse || !self.is_post() || self.has("tools/list")
     }
 
     fn time_allowed(&self) -> Duration {
@@ -171,15 +172,21 @@ impl Call<'_> {
         Ok(Body::whole(buffer.freeze()))
     }
 
-    fn relay(&self, answer: Answer, deadline: Instant, call: OwnedSemaphorePermit) -> Relay {
+    fn relay(
+        &self,
+        answer: Answer,
+        answers: Answers,
+        deadline: Instant,
+        call: OwnedSemaphorePermit,
+    ) -> Relay {
         if self.is_post() && !self.has("subscriptions/listen") {
-            let mut relay = Relay::new(answer, self.stop_at(deadline), call);
+            let mut relay = Relay::new(answer, answers, self.stop_at(deadline), call);
             relay.limit_to(self.sandbox.gateway.limits.response_bytes);
             return relay;
         }
         // A program keeps one stream of notifications open to each server, however many it has.
         let own_permit = self.attached.route.notification_stream.clone().try_acquire_owned();
-        Relay::new(answer, self.stop_at_shutdown(), own_permit.unwrap_or(call))
+        Relay::new(answer, answers, self.stop_at_shutdown(), own_permit.unwrap_or(call))
     }
 
     fn stop_at(&self, deadline: Instant) -> Stop {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http_body::{Body, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::answers::Answers;
 use super::filter::Filter;
 use super::refusal::Refusal;
 use crate::upstream::{Answer, Buffer, MessageLimit, Splitter, too_large};
@@ -24,8 +25,7 @@ pub(super) struct Relay {
     filtering: Option<Filtering>,
     /// Bytes that may still pass, unless it is a stream without end.
     budget: Option<usize>,
-    /// The ids of the requests that a stream of events answers.
-    request_ids: Vec<String>,
+    answers: Answers,
     is_inside_event: bool,
     _permit: OwnedSemaphorePermit,
 }
@@ -39,13 +39,18 @@ struct Filtering {
 }
 
 impl Relay {
-    pub(super) fn new(answer: Answer, stop: Stop, permit: OwnedSemaphorePermit) -> Self {
+    pub(super) fn new(
+        answer: Answer,
+        answers: Answers,
+        stop: Stop,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
         Self {
             answer: Some(answer),
             stop,
             filtering: None,
             budget: None,
-            request_ids: Vec::new(),
+            answers,
             is_inside_event: false,
             _permit: permit,
         }
@@ -60,12 +65,26 @@ impl Relay {
             Some(Filtering { filter, splitter: Splitter::new(limit), input: Bytes::new() });
     }
 
-    /// If the stream of events fails, these requests get an error in it.
-    pub(super) fn report_failure_to(&mut self, request_ids: Vec<String>) {
-        self.request_ids = request_ids;
+    pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        let data = ready!(self.poll_filtered(cx)).transpose()?;
+        match &data {
+            Some(data) => self.answers.watch(data),
+            None if self.leaves_a_request_waiting() => {
+                return Poll::Ready(Some(Err(io::Error::other("the server ended it early"))));
+            }
+            None => {}
+        }
+        Poll::Ready(data.map(Ok))
     }
 
-    pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+    fn leaves_a_request_waiting(&self) -> bool {
+        let answers = &self.answers;
+        answers.is_stream_of_requests()
+            && !answers.can_be_resumed()
+            && answers.unanswered().next().is_some()
+    }
+
+    fn poll_filtered(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
         loop {
             if let Some(filtering) = &mut self.filtering
                 && let Some(event) = filtering.splitter.next_event(&mut filtering.input)?
@@ -105,10 +124,10 @@ impl Relay {
         Poll::Ready(Some(Ok(data)))
     }
 
-    /// The events that end a failed stream: an error for each request. Programs take a connection
+    /// The events that end a failed stream: an error for each request that has no answer. Programs take a connection
     /// that is merely cut for one that they can resume, and wait. Fails if there is nobody to tell.
     pub(super) fn last_words(&self, failure: io::Error) -> io::Result<Bytes> {
-        if self.request_ids.is_empty() {
+        if !self.answers.is_stream_of_requests() {
             return Err(failure);
         }
         let mut events = String::new();
@@ -117,7 +136,7 @@ impl Relay {
             events.push_str("\nevent: aborted\n\n");
         }
         let refusal = Refusal::bad_gateway(format!("the answer broke off: {failure}"));
-        for id in &self.request_ids {
+        for id in self.answers.unanswered() {
             events.push_str(&format!("event: message\ndata: {}\n\n", refusal.to_json(id)));
         }
         Ok(events.into())
@@ -125,7 +144,7 @@ impl Relay {
 
     pub(super) fn size_hint(&self) -> SizeHint {
         match &self.answer {
-            Some(answer) if self.filtering.is_none() && self.request_ids.is_empty() => {
+            Some(answer) if self.filtering.is_none() && !self.answers.is_stream_of_requests() => {
                 answer.size_hint()
             }
             _ => SizeHint::default(),

@@ -8,7 +8,7 @@ use astrabox_core::diagnostic::{Code, Diagnostic};
 use astrabox_egress::Policy;
 use astrabox_egress::internal::Client;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method};
+use http::{HeaderValue, Method, Response};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -17,7 +17,7 @@ use super::filter::Filter;
 use super::sandbox::Shared;
 use crate::Credential;
 use crate::upstream::{
-    HttpServer, SentCredentials, SseServer, Upstream, UpstreamError, own_headers,
+    Answer, HttpServer, SentCredentials, SseServer, Upstream, UpstreamError, own_headers,
 };
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#;
@@ -48,8 +48,10 @@ impl Route {
             let at = &server.origin.pointer;
             return Err(Diagnostic::error(Code::InvalidRequest, at, message, help));
         };
-        // The server still knows what it was sent under its last definition.
-        let sent = previous.map(|previous| previous.sent.clone()).unwrap_or_default();
+        // A host still knows what it was sent under its last definition. Another was never sent it.
+        let at_same_origin =
+            previous.filter(|previous| previous.server.remote_origin() == server.remote_origin());
+        let sent = at_same_origin.map(|previous| previous.sent.clone()).unwrap_or_default();
         let client = Client::new(sandbox.gateway.dialer.clone(), policy.for_server(server));
         let vault = sandbox.gateway.vault.clone();
         let http = HttpServer::new(server, remote.clone(), client, vault, sent.clone()).await?;
@@ -114,9 +116,15 @@ impl Route {
         }
     }
 
-    /// Records how a request of the sandbox's went.
-    pub(super) fn record_call<T>(&self, outcome: &Result<T, UpstreamError>) {
-        self.record(outcome);
+    /// Records how a request of the sandbox's went. A refusal says nothing of the server's state.
+    pub(super) fn record_call(&self, outcome: &Result<Response<Answer>, UpstreamError>) {
+        match outcome {
+            Ok(response) if response.status().is_client_error() => {}
+            Ok(response) if response.status().is_server_error() && !is_json(response) => {
+                self.record::<()>(&Err(UpstreamError::not_mcp(response.status())));
+            }
+            outcome => self.record(outcome),
+        }
         *self.last_used.lock() = Some(SystemTime::now());
     }
 
@@ -142,12 +150,10 @@ impl Route {
         let headers = own_headers(&Method::POST);
         let response = self.upstream.send(Method::POST, headers, PING.into()).await?;
 
-        let content_type = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-        let is_json = content_type.is_some_and(|kind| kind.starts_with(b"application/json"));
         let status = response.status().as_u16();
         let is_from_mcp_server = match status {
             403 | 500.. => false,
-            404 | 405 => is_json,
+            404 | 405 => is_json(&response),
             _ => true,
         };
         if !is_from_mcp_server {
@@ -155,4 +161,9 @@ impl Route {
         }
         Ok(())
     }
+}
+
+fn is_json(response: &Response<Answer>) -> bool {
+    let content_type = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    content_type.is_some_and(|kind| kind.starts_with(b"application/json"))
 }

@@ -12,7 +12,7 @@ use astrabox_egress::Policy;
 use astrabox_egress::internal::Client;
 use parking_lot::Mutex;
 
-use super::{OAuth, OAuthError, Revocation, TokenKey, Tokens};
+use super::{OAuth, OAuthError, Revocation, TokenKey, Tokens, challenge};
 
 /// How long tokens are used without asking the store. Another process may sign in or out.
 const CACHE_TIME: Duration = Duration::from_secs(1);
@@ -58,6 +58,16 @@ impl Connection {
         Ok(self.load().await?.is_some())
     }
 
+    /// The scopes that the server has last said a call lacks. `begin` asks for them if it runs in
+    /// the same process; elsewhere, give them as `SignIn::scopes`.
+    pub fn needed_scopes(&self) -> Vec<String> {
+        let last = self.0.account.challenge.lock();
+        last.as_deref()
+            .filter(|last| challenge::is_insufficient_scope(last))
+            .map(challenge::scopes)
+            .unwrap_or_default()
+    }
+
     /// Signs in with a token that the person has, such as a personal access token.
     pub async fn save_token(&self, token: &SecretString) -> Result<(), OAuthError> {
         self.replace(&Tokens::fixed(token)).await
@@ -67,14 +77,21 @@ impl Connection {
     pub async fn sign_out(&self) -> Result<Revocation, OAuthError> {
         let mut unsaved = self.0.account.unsaved.lock().await;
         let _store_lock = self.lock_store().await?;
-        let Some(tokens) = unsaved.take().or(self.load().await?) else {
+        let Some(tokens) = unsaved.take().or(self.load_even_if_ended().await?) else {
             return Ok(Revocation::NotSignedIn);
         };
         self.save(None).await?;
+        if tokens.has_ended() {
+            return Ok(Revocation::NotSignedIn);
+        }
         Ok(tokens.revoke(&self.0.client).await)
     }
 
     pub(super) async fn load(&self) -> Result<Option<Tokens>, OAuthError> {
+        Ok(self.load_even_if_ended().await?.filter(|tokens| !tokens.has_ended()))
+    }
+
+    pub(super) async fn load_even_if_ended(&self) -> Result<Option<Tokens>, OAuthError> {
         self.0.oauth.0.store.load(&self.0.key).await.map_err(OAuthError::Store)
     }
 
@@ -182,7 +199,7 @@ impl Connection {
     async fn refresh(&self, old: &Tokens) -> Result<Tokens, OAuthError> {
         let refreshed = old.refresh(&self.0.client).await;
         if matches!(refreshed, Err(OAuthError::NeedsSignIn)) && old.can_refresh() {
-            self.save(None).await?;
+            self.save(old.ended().as_ref()).await?;
         }
         refreshed
     }

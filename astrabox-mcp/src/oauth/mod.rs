@@ -5,7 +5,6 @@
 //! `Connection::begin` and `OAuth::finish` sign the person in.
 
 mod answer;
-#[cfg(any(feature = "gateway", feature = "broker", feature = "oauth"))]
 pub(crate) mod challenge;
 mod connection;
 mod grant;

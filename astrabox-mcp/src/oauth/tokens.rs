@@ -127,6 +127,17 @@ impl Tokens {
         })
     }
 
+    /// What is kept of a sign-in that the provider has ended: which provider has the client's
+    /// secret, if it has one.
+    pub(super) fn ended(&self) -> Option<Self> {
+        let grant = self.grant.clone().filter(|grant| grant.client_secret.is_some())?;
+        Some(Self { grant: Some(grant), ..Self::fixed(&"".into()) })
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.access_token.is_empty()
+    }
+
     pub(super) fn access_token(&self) -> SecretString {
         self.access_token.as_str().into()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use astrabox_core::agent::{McpServer, PlatformFields, ToolFilter};
+use astrabox_core::agent::{McpServer, PlatformFields, ServerName, ToolFilter};
 use astrabox_core::diagnostic::Diagnostic;
 use astrabox_core::files::Digest;
 use astrabox_core::net::RuntimeProfile;
@@ -83,7 +83,11 @@ impl Scopes {
     }
 
     /// Withdraws the approval of a project's server, so that the same entry can't bring it back.
-    pub(super) fn forget_approval(&self, name: &str) -> Result<(), Diagnostic> {
+    pub(super) fn forget_approval(&self, key: &str) -> Result<(), Diagnostic> {
+        let Some(name) = key.parse().ok().or_else(|| ServerName::nearest(key)) else {
+            return Ok(());
+        };
+        let name = name.as_str();
         let project = self.project_key();
         // A file that can't be read approves nothing.
         let approvals: Approvals = file::load_entries(&self.trust_file()).unwrap_or_default();

@@ -8,12 +8,14 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TrySendError;
 use tokio_util::sync::CancellationToken;
 
 use super::buffer::{FREE_BYTES, OverBudget};
@@ -22,6 +24,8 @@ use super::{Answer, Budget};
 
 /// Messages that wait in one stream, or for somebody to listen.
 const QUEUE: usize = 8;
+/// How long a full stream may hold up the others. After that it misses all but its answers.
+const STALL_TIME: Duration = Duration::from_millis(100);
 /// Bytes in the id of a request.
 const ID_BYTES: usize = 1024;
 
@@ -40,6 +44,10 @@ struct Streams {
     /// The last few small messages that came while nobody listened. Servers ask for a client's
     /// roots before it has had time to.
     unheard: VecDeque<Delivery>,
+    /// The stream that has last been found not to be read.
+    stalled: Option<mpsc::WeakSender<Delivery>>,
+    /// Whether a notification has gone out since the last answer. Some servers refuse those.
+    has_notified: bool,
 }
 
 struct Delivery {
@@ -69,10 +77,11 @@ impl Channel {
         else {
             return Answer::refusal(StatusCode::BAD_REQUEST, "a request's id is too long");
         };
+        let mut streams = self.streams.lock();
         if ids.is_empty() {
+            streams.has_notified = true;
             return Answer::empty(StatusCode::ACCEPTED);
         }
-        let mut streams = self.streams.lock();
         streams.waiting.retain(|(_, stream)| !stream.is_closed());
         if streams.waiting.iter().any(|(id, _)| ids.contains(id)) {
             return Answer::refusal(StatusCode::BAD_REQUEST, "a request's id is in use");
@@ -96,7 +105,7 @@ impl Channel {
         Answer::stream(messages)
     }
 
-    /// Passes on a line of the server's, and waits while its stream is full. A line that is no
+    /// Passes on a line of the server's. A line that is no
     /// JSON-RPC, such as a log's or a keep-alive, is dropped.
     pub(super) async fn deliver(&self, line: &str) {
         for message in json::messages(line) {
@@ -108,11 +117,25 @@ impl Channel {
                 if is_answer { streams.take_waiting(&envelope) } else { streams.any_open() }
             };
             match stream {
-                // If nobody reads that stream any more, nobody wants the message.
-                Some(stream) => drop(stream.send(delivery).await),
+                Some(stream) => self.send_to(stream, delivery).await,
                 None if !is_answer && message.len() <= FREE_BYTES => self.keep_unheard(delivery),
                 None => {}
             }
+        }
+    }
+
+    /// If nobody reads the stream any more, nobody wants the message.
+    async fn send_to(&self, stream: mpsc::Sender<Delivery>, delivery: Delivery) {
+        let Err(TrySendError::Full(delivery)) = stream.try_send(delivery) else { return };
+        if delivery.is_answer {
+            tokio::spawn(async move { stream.send(delivery).await.is_ok() });
+            return;
+        }
+        let stalled = self.streams.lock().stalled.as_ref().and_then(mpsc::WeakSender::upgrade);
+        if stalled.is_none_or(|stalled| !stalled.same_channel(&stream))
+            && stream.send_timeout(delivery, STALL_TIME).await.is_err()
+        {
+            self.streams.lock().stalled = Some(stream.downgrade());
         }
     }
 
@@ -163,19 +186,16 @@ impl Streams {
     /// The stream of the request that this answers. An error without an id can only be told to
     /// belong to a request that waits alone.
     fn take_waiting(&mut self, answer: &Envelope<'_>) -> Option<mpsc::Sender<Delivery>> {
+        let is_error = answer.error.is_some_and(|error| json::member(error, "code").is_some());
         let index = match answer.id {
             Some(id) => {
                 let id = id_key(id)?;
                 self.waiting.iter().position(|(own, _)| *own == id)?
             }
-            None if answer.error.is_some()
-                && answer.result.is_none()
-                && self.waiting.len() == 1 =>
-            {
-                0
-            }
+            None if is_error && !self.has_notified && self.waiting.len() == 1 => 0,
             None => return None,
         };
+        self.has_notified = false;
         Some(self.waiting.remove(index).1)
     }
 

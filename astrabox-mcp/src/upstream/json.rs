@@ -56,7 +56,6 @@ pub(crate) fn members(object: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)
 }
 
 /// The value of a key, unless that is `null`. Of a repeated key it is the last.
-#[cfg(feature = "broker")]
 pub(crate) fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
     let (_, value) = members(object).filter(|(own, _)| own == key).last()?;
     (value != "null").then_some(value)

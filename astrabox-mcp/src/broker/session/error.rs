@@ -53,6 +53,14 @@ pub(in crate::broker) struct Refusal {
     has_id: bool,
 }
 
+#[derive(PartialEq, Eq)]
+enum Ping {
+    Answered,
+    /// It was refused as a request in an unknown session is.
+    Forgotten,
+    Unanswered,
+}
+
 impl Refusal {
     /// A JSON-RPC `error` that came as the answer to a request.
     pub(super) fn of_error(error: &str) -> Self {
@@ -147,7 +155,8 @@ impl Session {
     pub(in crate::broker) async fn examine(self: &Arc<Self>, error: &RequestError) -> bool {
         match error {
             RequestError::Refused(refusal) => {
-                let is_forgotten = self.may_be_forgotten(refusal) && !self.answers_ping().await;
+                let is_forgotten =
+                    self.may_be_forgotten(refusal) && self.ping().await == Ping::Forgotten;
                 if is_forgotten {
                     self.retire(Health::Connecting);
                 }
@@ -155,7 +164,7 @@ impl Session {
             }
             RequestError::Unusable(_) | RequestError::Upstream(UpstreamError::ScopeNeeded(_)) => {}
             RequestError::Broken(_) | RequestError::Upstream(UpstreamError::Unreachable(_)) => {
-                if !self.answers_ping().await {
+                if self.ping().await != Ping::Answered {
                     self.retire(error.into());
                 }
             }
@@ -168,11 +177,13 @@ impl Session {
         self.id.get().is_some() && refusal.suggests_lost_session()
     }
 
-    async fn answers_ping(self: &Arc<Self>) -> bool {
+    async fn ping(self: &Arc<Self>) -> Ping {
         match timeout(PING_TIME, self.request(&Message::new("ping"))).await {
-            Ok(Ok(_)) => true,
-            Ok(Err(RequestError::Refused(refusal))) => !self.may_be_forgotten(&refusal),
-            _ => false,
+            Ok(Err(RequestError::Refused(refusal))) if self.may_be_forgotten(&refusal) => {
+                Ping::Forgotten
+            }
+            Ok(Ok(_) | Err(RequestError::Refused(_))) => Ping::Answered,
+            _ => Ping::Unanswered,
         }
     }
 }

@@ -33,7 +33,7 @@ use handshake::Capabilities;
 pub(super) use handshake::Lifecycle;
 use incoming::RequestLimit;
 pub(super) use request::Message;
-pub(super) use tool_call::CallRules;
+pub(super) use tool_call::{CallRules, FailedCall};
 
 const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 /// Bytes in one message from a server.

@@ -25,6 +25,13 @@ pub(in crate::broker) struct CallRules {
     mirrored: Vec<MirroredArgument>,
 }
 
+/// Why a call has no result.
+pub(in crate::broker) struct FailedCall {
+    pub error: RequestError,
+    /// Whether the server had accepted the call, and so may have done some of its work.
+    pub has_begun: bool,
+}
+
 impl Session {
     /// The error says what is wrong with the definition, to follow "it".
     pub(in crate::broker) fn rules_for(&self, tool: &Value) -> Result<CallRules, String> {
@@ -48,7 +55,7 @@ impl Session {
         tool: &str,
         arguments: &Json,
         rules: &CallRules,
-    ) -> Result<Json, RequestError> {
+    ) -> Result<Json, FailedCall> {
         let mut message =
             Message::new("tools/call").with("name", tool).with("arguments", arguments);
         message
@@ -57,9 +64,22 @@ impl Session {
         if rules.must_be_task {
             message = message.with("task", &json!({}));
         }
+        let first =
+            self.request(&message).await.map_err(|error| FailedCall { error, has_begun: false })?;
+        self.follow(message, first, rules)
+            .await
+            .map_err(|error| FailedCall { error, has_begun: true })
+    }
+
+    /// Goes on from a call's first result to its last.
+    async fn follow(
+        self: &Arc<Self>,
+        mut message: Message,
+        mut result: String,
+        rules: &CallRules,
+    ) -> Result<Json, RequestError> {
         let mut pause = FIRST_PAUSE;
         loop {
-            let result = self.request(&message).await?;
             if rules.must_be_task
                 && let Some(task) = json::member(&result, "task")
             {
@@ -74,6 +94,7 @@ impl Session {
             }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
+            result = self.request(&message).await?;
         }
     }
 

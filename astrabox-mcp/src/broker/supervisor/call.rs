@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::list::{ListedTool, Listing};
 use super::{State, Supervisor, milliseconds_or};
-use crate::broker::session::{RequestError, Session};
+use crate::broker::session::{FailedCall, RequestError, Session};
 use crate::broker::tool::shorten;
 use crate::broker::{CallError, Health, Json};
 
@@ -49,12 +49,12 @@ impl Supervisor {
             let (session, listing) = self.connected().await?;
             let rules = &self.find(&listing, tool)?.rules;
             let outcome = timeout(time, session.call_tool(tool, &arguments, rules)).await;
-            let error = match outcome.map_err(|_| CallError::TimedOut)? {
+            let FailedCall { error, has_begun } = match outcome.map_err(|_| CallError::TimedOut)? {
                 Ok(result) => break result,
-                Err(error) => error,
+                Err(failed) => failed,
             };
             let was_forgotten = session.examine(&error).await;
-            if !was_forgotten || is_second_session {
+            if !was_forgotten || has_begun || is_second_session {
                 return Err(self.call_error(&error));
             }
             is_second_session = true;

@@ -78,7 +78,7 @@ impl Connection {
         let page_endpoint = self.admit(&found.provider.authorization_endpoint).await?;
         let token_endpoint = self.admit(&found.provider.token_endpoint).await?;
 
-        let previous = self.load().await?;
+        let previous = self.load_even_if_ended().await?;
         let scopes = self.scopes(sign_in, &found, previous.as_ref());
         let client = self.choose_client(sign_in, &found.provider, &scopes).await?;
         let grant = Grant {

@@ -1,5 +1,6 @@
 //! `astrabox mcp tools` and `astrabox mcp call`.
 
+use astrabox::mcp::Credential;
 use astrabox::mcp::broker::{
     Broker, BrokerServer, CallError, Health, Json, Naming, ServerStatus, Settings,
 };
@@ -53,12 +54,14 @@ pub(super) async fn call(
             "give them as one JSON object",
         )
     })?;
-    let broker = start_for_call(session, servers(session, output).await?, tool);
+    let servers = servers(session, output).await?;
+    let broker = start_for_call(session, servers.clone(), tool);
     if tool == "mcp_search_tools" {
         broker.settled().await;
     }
+    let called = broker.call_named_json(tool, arguments).await;
     let exact =
-        broker.call_named_json(tool, arguments).await.map_err(|error| call_failed(&error))?;
+        called.map_err(|error| lack_of_scopes(&servers).unwrap_or_else(|| call_failed(&error)))?;
     let result = exact.to_value().map_err(|error| call_failed(&error))?;
     print_result(&result, output);
     output.exact_field("result", exact);
@@ -130,6 +133,21 @@ fn failure_of(server: &ServerStatus) -> Option<Diagnostic> {
         _ => return None,
     };
     Some(diagnose(&cause, format!("the server `{name}` {message}")))
+}
+
+/// The server's challenge is not stored, so the next sign-in must be told its scopes.
+fn lack_of_scopes(servers: &[BrokerServer]) -> Option<Diagnostic> {
+    servers.iter().find_map(|BrokerServer { server, credential, .. }| {
+        let Credential::Connection(connection) = credential else { return None };
+        let options: String =
+            connection.needed_scopes().iter().map(|scope| format!(" --scope {scope}")).collect();
+        let message = format!("the server `{}` needs more permissions", server.name);
+        let help = format!(
+            "run `astrabox mcp login {}{options}`, with any other scopes that you use",
+            server.name
+        );
+        (!options.is_empty()).then(|| error(Code::SignInFailed, message, help))
+    })
 }
 
 fn left_out_warnings(server: &ServerStatus) -> impl Iterator<Item = Diagnostic> {

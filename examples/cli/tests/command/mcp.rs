@@ -181,10 +181,12 @@ fn a_child_does_not_outlive_a_broker_that_is_killed() {
 #[test]
 fn a_server_that_is_removed_loses_its_approval() {
     let desk = Desk::new();
-    let add = "mcp add local --project -- /bin/true";
-    for line in [add, "mcp approve local --project", "mcp remove local --project", add] {
+    let servers = json!({ "mcpServers": { "my/server": { "command": "/bin/true" } } });
+    desk.write(".astrabox/mcp.json", &servers);
+    for line in ["mcp approve my-server --project", "mcp remove my/server --project"] {
         assert_eq!(desk.code(line), 0, "{line}");
     }
+    desk.write(".astrabox/mcp.json", &servers);
     assert_eq!(desk.json("mcp list --project")["servers"][0]["state"], "pending_approval");
 }
 
@@ -226,4 +228,19 @@ fn a_number_keeps_its_digits_to_the_server_and_back() {
     desk.json(&format!("mcp add web --http {}", upstream.url("/mcp")));
     let text = desk.text(r#"--json mcp call web__nap {"wei":20000000000000000001}"#);
     assert!(text.contains(r#"{"wei":20000000000000000001}"#), "{text}");
+}
+
+#[test]
+fn a_call_that_lacks_a_scope_names_it() {
+    let upstream = Server::start(|request, reply| {
+        if request.json()["method"] != "tools/call" {
+            return testkit::mcp::handle(request, reply);
+        }
+        let challenge = r#"WWW-Authenticate: Bearer error="insufficient_scope", scope="write""#;
+        testkit::http::respond(reply, 403, &[challenge], "")
+    });
+    let desk = Desk::new();
+    desk.json(&format!("mcp add web --http {}", upstream.url("/mcp")));
+    let text = desk.text("mcp call web__nap");
+    assert!(text.contains("`astrabox mcp login web --scope write`"), "{text}");
 }
