@@ -49,7 +49,7 @@ impl Context {
         self
     }
 
-    /// Sends the Agent's Streamable HTTP servers through the gateway that the sandbox reaches at
+    /// Sends the Agent's remote servers through the gateway that the sandbox reaches at
     /// this URL.
     pub fn gateway(mut self, url: HttpUrl) -> Self {
         self.target.gateway = Some(url);

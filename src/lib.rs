@@ -70,7 +70,8 @@ mod pipeline;
 
 #[doc(inline)]
 pub use astrabox_core::{
-    acp, agent, detect, diagnostic, document, files, home, limits, net, plan, program, secret,
+    acp, agent, audit, detect, diagnostic, document, files, home, limits, net, plan, program,
+    secret,
 };
 pub use astrabox_egress as egress;
 #[cfg(feature = "mcp")]
@@ -78,6 +79,7 @@ pub use astrabox_mcp as mcp;
 
 pub use agent::{Agent, McpServer, Template, TransportKind};
 pub use astrabox_skills::{Cache, CacheUsage, Lock};
+pub use audit::Audit;
 pub use builder::Builder;
 pub use context::Context;
 pub use diagnostic::{BackendError, Code, Diagnostic, Diagnostics};

@@ -3,6 +3,7 @@
 
 pub use crate::agent::server::read::{ReadMode, read_scopes};
 pub use crate::agent::skill::shortened_description;
+pub use crate::audit::recorder::Recorder;
 pub use crate::document::reader::{At, Fields, Reader};
 pub use crate::files::digest::DigestWriter;
 pub use crate::files::file::{Storage, Stored};

@@ -31,6 +31,7 @@ compile_error!("AstraBox writes homes with Unix modes and owners, and builds on 
 // The layers are listed in docs/architecture.md. Each imports only from lower ones.
 pub mod acp;
 pub mod agent;
+pub mod audit;
 pub mod detect;
 pub mod diagnostic;
 pub mod document;

@@ -155,8 +155,9 @@ impl std::ops::Deref for Prepared {
 #[cfg(feature = "proxy")]
 impl From<&Prepared> for astrabox_egress::proxy::Rules {
     fn from(prepared: &Prepared) -> Self {
-        let Target { profile, gateway, proxy, .. } = &prepared.target;
-        let mut rules = Self::new(Policy::new(profile), prepared.egress(), &prepared.plan.sandbox);
+        let Target { profile, caller, gateway, proxy, .. } = &prepared.target;
+        let mut rules = Self::new(Policy::new(profile), prepared.egress(), &prepared.plan.sandbox)
+            .tenant(caller);
         for url in gateway.iter().chain(proxy.as_ref().map(|proxy| proxy.url())) {
             rules = rules.never_dial(url.endpoint().clone());
         }

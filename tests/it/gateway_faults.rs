@@ -179,6 +179,30 @@ async fn a_shutdown_lets_calls_finish_and_does_not_wait_for_streams_of_notificat
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_outlasts_a_shutdown_is_told_so() {
+    let (upstream, _more) = streaming();
+    let served = Served::with(json!({ "url": upstream.url("/") })).await;
+    let call = served.post(&[], tool_call("nap"));
+    served.listener.shutdown(Duration::ZERO).await;
+    assert_eq!(last_message(&call.text())["error"]["message"], "the gateway is shutting down");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancelled_call_ends_though_its_server_leaves_the_stream_open() {
+    let upstream = Server::start(|request, reply| match request.json()["method"].as_str() {
+        Some("tools/call") => begin(reply, "text/event-stream"),
+        _ => mcp::handle(request, reply),
+    });
+    let served = Served::with(json!({ "url": upstream.url("/") })).await;
+    let call = served.post(&["Mcp-Session-Id: 1"], tool_call("nap"));
+    served.post(
+        &["Mcp-Session-Id: 1"],
+        r#"{"method":"notifications/cancelled","params":{"requestId":7}}"#,
+    );
+    assert_eq!(call.text(), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_rejected_credential_is_not_a_missing_sign_in() {
     let upstream = Server::start(|_, reply| respond(reply, 401, &["WWW-Authenticate: Bearer"], ""));
     let url = upstream.url("/");

@@ -56,6 +56,11 @@ impl Diagnostics {
         self.errors > 0
     }
 
+    /// The code of the first problem that is more than a warning.
+    pub fn first_error_code(&self) -> Option<Code> {
+        self.iter().find(|problem| problem.is_error()).map(|problem| problem.code)
+    }
+
     /// The HTTP status to answer with: the lowest among the errors, since a request that is wrong
     /// won't get better by a retry. 200 if there are none.
     pub fn status(&self) -> u16 {

@@ -42,6 +42,15 @@ impl Plan {
         prefix: &RelPath,
         owner: Owner,
     ) -> Result<Report, Diagnostics> {
+        self.recorded(None, || self.write_new_home(to, prefix, owner))
+    }
+
+    fn write_new_home(
+        &self,
+        to: impl Write,
+        prefix: &RelPath,
+        owner: Owner,
+    ) -> Result<Report, Diagnostics> {
         let survey = Survey::take(self, View::of(None, self))?;
         let mut files = BTreeMap::new();
         files.insert(Ledger::path(), (File::new(survey.ledger_after.to_bytes()?), PRIVATE_MODE));

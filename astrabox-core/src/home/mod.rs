@@ -21,10 +21,12 @@ mod view;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::time::Instant;
 use std::{fmt, io};
 
 use cap_std::fs::Dir;
 
+use crate::audit::Activity;
 use crate::diagnostic::Diagnostics;
 use crate::plan::Plan;
 pub use crate::review::Action;
@@ -84,8 +86,35 @@ impl Plan {
     /// every Skill is whole, and the next run finishes the job. This blocks: on an async runtime,
     /// call it from a blocking task.
     pub fn apply(&self, home: &Home) -> Result<Report, Diagnostics> {
-        let _lock = locks::lock_home(home)?;
-        Commit::run(home, self)
+        self.recorded(Some(home), || {
+            let _lock = tracing::info_span!("lock").in_scope(|| locks::lock_home(home))?;
+            Commit::run(home, self)
+        })
+    }
+
+    /// Runs an apply in its span, and reports how it went.
+    fn recorded(
+        &self,
+        home: Option<&Home>,
+        apply: impl FnOnce() -> Result<Report, Diagnostics>,
+    ) -> Result<Report, Diagnostics> {
+        let started = Instant::now();
+        let outcome = tracing::info_span!("apply").in_scope(apply);
+        self.recorder.record(|| Activity::Apply {
+            program: self.program.to_owned(),
+            plan: self.fingerprint(),
+            home: home.map(|home| home.path.clone()),
+            secrets: self
+                .sandbox
+                .injections
+                .iter()
+                .map(|injection| injection.secret.clone())
+                .collect(),
+            changes: outcome.as_ref().map_or(0, |report| report.changes.len()),
+            elapsed: started.elapsed(),
+            error: outcome.as_ref().err().and_then(Diagnostics::first_error_code),
+        });
+        outcome
     }
 
     /// What [`apply`](Self::apply) would change, or why it would refuse. Writes nothing.

@@ -32,6 +32,7 @@ mod writer;
 use serde_json::json;
 
 use crate::agent::{Agent, McpServer};
+use crate::audit::recorder::Recorder;
 use crate::diagnostic::Diagnostics;
 use crate::document::Document;
 use crate::files::{Digest, RelPath};
@@ -83,11 +84,18 @@ pub struct Plan {
     plugins: Vec<PluginReport>,
     downloads: Vec<NeededHost>,
     bridged_hosts: Vec<NeededHost>,
+    pub(crate) recorder: Recorder,
     /// What the embedder must do in the sandbox.
     pub sandbox: SandboxSetup,
 }
 
 impl Plan {
+    /// The same plan, whose applies are reported.
+    #[doc(hidden)]
+    pub fn recorded_by(self, recorder: Recorder) -> Self {
+        Self { recorder, ..self }
+    }
+
     /// The program's id.
     pub fn program(&self) -> &str {
         self.program

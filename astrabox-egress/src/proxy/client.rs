@@ -18,9 +18,10 @@ use super::handshake::{self, Opened};
 use super::head::{Origin, connect_target};
 use super::request_line::RepairedLines;
 use super::upstream::Admitted;
-use super::{Body, Decision, Handling, Sandbox, forward, tunnel};
+use super::{Body, Handling, Sandbox, forward, tunnel};
 use crate::dial::Stream;
 use crate::serve::{Connection, Holding, Timeouts};
+use astrabox_core::audit::Decision;
 
 pub(super) struct Client {
     sandbox: Sandbox,

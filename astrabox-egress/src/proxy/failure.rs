@@ -8,10 +8,11 @@ use http::{HeaderValue, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::ext::ReasonPhrase;
 
-use super::{Body, Decision};
+use super::Body;
 use crate::HttpError;
 use crate::inject::InjectError;
 use crate::policy::Refusal;
+use astrabox_core::audit::Decision;
 
 /// Why a request goes no further. The sandbox reads the reason, so it holds no credential and no
 /// address that a name resolved to.

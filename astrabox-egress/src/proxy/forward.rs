@@ -11,11 +11,12 @@ use super::failure::Failure;
 use super::head::{Origin, refuse_upgrade, remove_hop_by_hop, rewrite_request};
 use super::sandbox::Shared;
 use super::upstream::{Admitted, Upload};
-use super::{Body, Decision, Handling, Rules, git};
+use super::{Body, Handling, Rules, git};
 use crate::inject::{Filled, Outgoing, fill_and_record};
 use crate::policy::Hop;
 use crate::scrub::{Reply, SentCredentials};
 use crate::serve::Holding;
+use astrabox_core::audit::Decision;
 
 /// Headers that ask for a part of a body. A credential could be read in parts that are too short to
 /// be recognized.

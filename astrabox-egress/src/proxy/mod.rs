@@ -6,12 +6,13 @@
 //! that have a secret or a repository, and tunnels the rest.
 //!
 //! ```
+//! use astrabox_core::audit::Audit;
 //! use astrabox_egress::Dialer;
 //! use astrabox_egress::proxy::{Authority, Proxy, Rules};
 //!
 //! # tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
 //! let proxy = Proxy::new(Dialer::default(), Authority::generate()?)
-//!     .on_event(|event| println!("{event}"));
+//!     .audit(Audit::new(|event| println!("{event}")));
 //!
 //! // With the `astrabox` crate, pass `&prepared` for the rules. The default ones allow nothing.
 //! let sandbox = proxy.sandbox("sandbox-42", Rules::default());
@@ -43,6 +44,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use astrabox_core::audit::Audit;
 use astrabox_core::secret::{StaticVault, Vault};
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -52,7 +54,6 @@ use crate::Dialer;
 pub use crate::serve::Listener;
 pub use authority::Authority;
 use certificates::Certificates;
-pub use events::{Decision, Event};
 #[cfg(fuzzing)]
 pub use fuzz::fuzz_requests;
 pub use local::RequestBody;
@@ -69,7 +70,7 @@ pub struct Proxy {
     certificates: Arc<Certificates>,
     vault: Arc<dyn Vault>,
     limits: Limits,
-    on_event: Option<events::Callback>,
+    audit: Audit,
 }
 
 /// What one sandbox may use of the proxy. Start from the default with `..`, as more may be added.
@@ -105,7 +106,7 @@ impl Proxy {
             certificates: Arc::new(Certificates::new(authority)),
             vault: Arc::new(StaticVault::default()),
             limits: Limits::default(),
-            on_event: None,
+            audit: Audit::default(),
         }
     }
 
@@ -119,9 +120,9 @@ impl Proxy {
         Self { limits, ..self }
     }
 
-    /// Reports each decision to this function, which must not block. Each is a `tracing` event too.
-    pub fn on_event(self, report: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { on_event: Some(Arc::new(report)), ..self }
+    /// Reports each decision to this audit.
+    pub fn audit(self, audit: Audit) -> Self {
+        Self { audit, ..self }
     }
 
     /// The CA that sandboxes must trust.

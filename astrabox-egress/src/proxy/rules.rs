@@ -17,6 +17,7 @@ use crate::serve::is_own_listener;
 /// With the `astrabox` crate, make them with `Rules::from(&prepared)`. The default allows nothing.
 #[derive(Clone, Debug)]
 pub struct Rules {
+    pub(super) tenant: String,
     pub(super) policy: Policy,
     /// What the effective policy adds to the profile. An untrusted entry must stay public.
     added: HashMap<Endpoint, Trust>,
@@ -51,12 +52,18 @@ impl Rules {
             }
         }
         Self {
+            tenant: String::new(),
             policy,
             added,
             never_dialled: Vec::new(),
             injections: setup.injections.clone(),
             repositories: setup.repositories.clone(),
         }
+    }
+
+    /// Says whose sandbox it is, for its events. A sandbox keeps the tenant of its first rules.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: tenant.into(), ..self }
     }
 
     /// Names a listener of a proxy or a gateway on another machine, which is then never dialled.

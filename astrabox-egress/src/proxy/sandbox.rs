@@ -22,6 +22,7 @@ use super::upstream::Upstream;
 use super::{Body, Listener, Proxy, Rules};
 use crate::scrub::SentCredentials;
 use crate::serve::{self, Connection, Serve};
+use astrabox_core::internal::Recorder;
 
 /// One sandbox's part of the proxy. Cheap to clone.
 ///
@@ -43,10 +44,11 @@ pub(super) struct Shared {
 
 impl Sandbox {
     pub(super) fn new(proxy: Proxy, id: String, rules: Rules) -> Self {
+        let recorder = Recorder::new(&proxy.audit, &rules.tenant, Some(&id));
         let shared = Shared {
             upstream: watch::Sender::new(Upstream::new(rules, &proxy)),
             sent: SentCredentials::default(),
-            reporter: Reporter::new(id, proxy.on_event.clone()),
+            reporter: Reporter::new(id, recorder),
             in_flight: Arc::new(Semaphore::new(proxy.limits.in_flight.min(Semaphore::MAX_PERMITS))),
             proxy,
         };

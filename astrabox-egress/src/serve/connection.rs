@@ -27,7 +27,7 @@ const BUFFER_BYTES: usize = 128 << 10;
 pub struct Connection {
     activity: Arc<Mutex<Activity>>,
     /// Cancelled once the listener shuts down.
-    draining: CancellationToken,
+    draining: Draining,
 }
 
 #[derive(Debug)]
@@ -47,14 +47,22 @@ pub struct Timeouts {
     pub stall: Duration,
 }
 
-/// An extension of each request, by which an answer without an end of its own learns of a shutdown.
+/// An extension of each request, by which its answer learns of a shutdown.
 #[derive(Clone, Debug, Default)]
-pub struct Draining(CancellationToken);
+pub struct Draining {
+    pub(super) begun: CancellationToken,
+    pub(super) out_of_time: CancellationToken,
+}
 
 impl Draining {
-    /// Waits until the listener shuts down.
-    pub async fn begun(self) {
-        self.0.cancelled().await;
+    /// Waits until the listener shuts down. An answer without an end of its own should end then.
+    pub async fn begun(&self) {
+        self.begun.cancelled().await;
+    }
+
+    /// Waits until the listener is about to cut what is still open.
+    pub async fn out_of_time(&self) {
+        self.out_of_time.cancelled().await;
     }
 }
 
@@ -62,9 +70,13 @@ impl Draining {
 pub(crate) struct Busy(Arc<Mutex<Activity>>);
 
 impl Connection {
-    pub(crate) fn new(draining: &CancellationToken) -> Self {
+    pub(crate) fn new(draining: &Draining) -> Self {
         let activity = Arc::new(Mutex::new(Activity { marks: 0, last_ended: Instant::now() }));
-        Self { activity, draining: draining.child_token() }
+        let draining = Draining {
+            begun: draining.begun.child_token(),
+            out_of_time: draining.out_of_time.child_token(),
+        };
+        Self { activity, draining }
     }
 
     /// Since when it has had no request to answer. `None` while it has one.
@@ -91,7 +103,7 @@ impl Connection {
         B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + 'static,
     {
         let service = service_fn(|mut request: Request<Incoming>| {
-            request.extensions_mut().insert(Draining(self.draining.clone()));
+            request.extensions_mut().insert(self.draining.clone());
             let busy = self.mark_busy();
             let response = answer(request);
             async move { Ok::<_, Infallible>(response.await.map(|body| Holding::new(body, busy))) }
@@ -106,7 +118,7 @@ impl Connection {
         let result = tokio::select! {
             biased;
             result = &mut served => result,
-            () = self.draining.cancelled() => {
+            () = self.draining.begun() => {
                 served.as_mut().graceful_shutdown();
                 served.await
             }

@@ -14,17 +14,16 @@ use futures_util::{Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::task::{self, AbortHandle, JoinHandle, JoinSet};
-use tokio_util::sync::CancellationToken;
 
 use super::reserved::Reservation;
-use super::{Connection, Serve};
+use super::{Connection, Draining, Serve};
 
 /// Serves a sandbox until it is dropped, which also ends its connections.
 #[derive(Debug)]
 #[must_use = "dropping it stops the listener"]
 pub struct Listener {
     task: JoinHandle<()>,
-    draining: CancellationToken,
+    draining: Draining,
     place: Place,
 }
 
@@ -54,9 +53,14 @@ impl Listener {
     /// Takes no more connections or requests, and waits for those that are under way. Whatever is
     /// still open after `grace` is ended.
     pub async fn shutdown(mut self, grace: Duration) {
-        self.draining.cancel();
-        // Either way, dropping the listener ends the rest.
-        let _ = tokio::time::timeout(grace, &mut self.task).await;
+        /// For what is still open to say why it ends.
+        const LAST_WORDS: Duration = Duration::from_millis(200);
+        self.draining.begun.cancel();
+        if tokio::time::timeout(grace, &mut self.task).await.is_err() {
+            self.draining.out_of_time.cancel();
+            // Either way, dropping the listener ends the rest.
+            let _ = tokio::time::timeout(LAST_WORDS, &mut self.task).await;
+        }
     }
 
     fn start<S>(
@@ -67,7 +71,7 @@ impl Listener {
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        let draining = CancellationToken::new();
+        let draining = Draining::default();
         let task = tokio::spawn(accept(server, streams, draining.clone()));
         Self { task, draining, place }
     }
@@ -137,16 +141,16 @@ pub async fn listen_unix(server: impl Serve, path: &Path) -> io::Result<Listener
     Ok(Listener::start(server, streams, Place::Unix { _file: file }))
 }
 
-/// Accepts connections until `draining` is cancelled, and then waits for them to end.
+/// Accepts connections until a shutdown begins, and then waits for them to end.
 async fn accept<S>(
     server: impl Serve,
     mut streams: impl Stream<Item = io::Result<S>> + Unpin,
-    draining: CancellationToken,
+    draining: Draining,
 ) where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     let mut open = OpenConnections::default();
-    while let Some(Some(accepted)) = draining.run_until_cancelled(streams.next()).await {
+    while let Some(Some(accepted)) = draining.begun.run_until_cancelled(streams.next()).await {
         match accepted {
             Ok(stream) => open.add(&server, stream, Connection::new(&draining)).await,
             // Out of file descriptors, most likely. Others may close some.

@@ -59,7 +59,6 @@ impl Answers {
         }
     }
 
-    #[cfg(test)]
     pub(super) fn said_to(&self, id: &str) -> Option<Said> {
         self.requests.iter().find(|(own, _)| own == id).and_then(|(_, said)| *said)
     }

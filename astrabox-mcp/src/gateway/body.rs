@@ -5,8 +5,11 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use bytes::Bytes;
+use http::StatusCode;
 use http_body::{Frame, SizeHint};
 
+use super::answers::Answers;
+use super::record::CallRecord;
 use super::relay::Relay;
 
 /// The body of the gateway's responses. It passes each piece on as it arrives.
@@ -26,6 +29,20 @@ impl Body {
 
     pub(super) fn relayed(relay: Relay) -> Self {
         Self { source: Source::Relayed(Box::new(relay)) }
+    }
+
+    /// Has each message reported once this body shows how it ended.
+    pub(super) fn report_to(&mut self, mut record: CallRecord, status: StatusCode) {
+        record.end_notifications(status);
+        match &mut self.source {
+            Source::Whole(bytes) => {
+                let mut answers = Answers::new(record.request_ids(), false);
+                answers.watch(bytes.as_deref().unwrap_or_default());
+                record.end_answered(&answers);
+                record.end_with_status(status);
+            }
+            Source::Relayed(relay) => relay.report_to(record, status),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! One request on its way to its server, and the answer on its way back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use astrabox_egress::internal::{Draining, read_body};
@@ -9,23 +10,21 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::answers::Answers;
 use super::body::Body;
 use super::filter::Filter;
 use super::message::{self, Message};
 use super::refusal::{HEADER_MISMATCH, INVALID_PARAMS, PARSE_ERROR, Refusal};
-use super::relay::{Relay, Stop};
+use super::relay::Relay;
 use super::sandbox::{Attached, Shared};
-use crate::upstream::{Answer, Upstream, UpstreamError, is_event_stream};
+use super::stop::Stops;
+use crate::upstream::{Answer, SESSION_ID, Upstream, UpstreamError, is_event_stream, json};
 
 /// An answer up to this size is read whole, so that it keeps a `Content-Length` once it is
 /// scrubbed.
 const SMALL_ANSWER: u64 = 16 << 10;
-
-const TOO_LATE: &str = "the server didn't answer in time";
-const WITHDRAWN: &str = "the server was cleared, disabled or paused";
 
 pub(super) struct Call<'a> {
     pub sandbox: &'a Shared,
@@ -34,6 +33,12 @@ pub(super) struct Call<'a> {
     /// `None` if the body could be read in more than one way, or in none.
     pub messages: Option<Vec<Message<'a>>>,
     pub started: Instant,
+}
+
+/// A server's answer, as far as the gateway reads it before it responds.
+enum Passed {
+    Whole(Body),
+    Arriving(Answer),
 }
 
 impl Call<'_> {
@@ -52,10 +57,31 @@ impl Call<'_> {
         {
             self.check_against(filter)?;
         }
-        let deadline = self.started + self.time_allowed();
-        let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, TOO_LATE);
-        let request = route.upstream.send(self.head.method.clone(), self.request_headers(), body);
-        let sent = timeout_at(deadline, request).await.map_err(late)?;
+        let stops = self.stops();
+        let passed = tokio::select! {
+            biased;
+            passed = self.pass_on(body.clone()) => passed,
+            stopped = stops.of_call() => Err(stopped.into()),
+        };
+        self.end_cancelled_call(&body);
+
+        let (mut head, passed) = passed?.into_parts();
+        let body = match passed {
+            Passed::Whole(body) => body,
+            Passed::Arriving(answer) => {
+                Body::relayed(self.relay(answer, &head.headers, stops, permit))
+            }
+        };
+        head.headers = headers_that(&head.headers, passes_to_sandbox);
+        head.extensions.clear();
+        head.version = http::Version::HTTP_11;
+        Ok(Response::from_parts(head, body))
+    }
+
+    async fn pass_on(&self, body: Bytes) -> Result<Response<Passed>, Refusal> {
+        let route = &self.attached.route;
+        let sent =
+            route.upstream.send(self.head.method.clone(), self.request_headers(), body).await;
         // Only POST is needed, so a secret may be limited to it. Programs accept a 405 to the rest.
         if let Err(UpstreamError::NotAllowed(why)) = &sent
             && !self.is_post()
@@ -64,31 +90,45 @@ impl Call<'_> {
         }
         route.record_call(&sent);
 
-        let (mut head, reply) = sent?.into_parts();
-        let filter = if self.may_list_tools() { route.filter.as_ref() } else { None };
-        let is_stream = is_event_stream(&head.headers);
-        let limit = self.sandbox.gateway.limits.response_bytes;
-        let body = match filter {
-            Some(filter) if !is_stream => {
-                timeout_at(deadline, self.filter_whole(reply, filter)).await.map_err(late)??
+        let (head, answer) = sent?.into_parts();
+        let passed = match self.filter() {
+            _ if is_event_stream(&head.headers) => Passed::Arriving(answer),
+            Some(filter) => Passed::Whole(self.filter_whole(answer, filter).await?),
+            None if is_small(&head.headers) => {
+                let whole = read_body(answer, self.sandbox.gateway.limits.response_bytes).await;
+                Passed::Whole(Body::whole(whole.map_err(UpstreamError::from)?))
             }
-            None if !is_stream && is_small(&head.headers) => {
-                let whole = timeout_at(deadline, read_body(reply, limit)).await.map_err(late)?;
-                Body::whole(whole.map_err(UpstreamError::from)?)
-            }
-            _ => {
-                let answers = Answers::new(self.request_ids(), is_stream);
-                let mut relay = self.relay(reply, answers, deadline, permit);
-                if let Some(filter) = filter {
-                    relay.filter_events(filter.clone(), self.sandbox.quota.answers.clone());
-                }
-                Body::relayed(relay)
-            }
+            None => Passed::Arriving(answer),
         };
-        head.headers = headers_that(&head.headers, passes_to_sandbox);
-        head.extensions.clear();
-        head.version = http::Version::HTTP_11;
-        Ok(Response::from_parts(head, body))
+        Ok(Response::from_parts(head, passed))
+    }
+
+    fn stops(&self) -> Stops {
+        let session = self.head.headers.get(SESSION_ID);
+        let id = if let [only] = self.messages() { only.request_id() } else { None };
+        Stops {
+            deadline: self.started + self.time_allowed(),
+            withdrawn: self.attached.ended.clone(),
+            draining: self.head.extensions.get::<Draining>().cloned().unwrap_or_default(),
+            cancellable: session
+                .zip(id)
+                .map(|(session, id)| self.attached.route.cancellations.add(session, id)),
+        }
+    }
+
+    /// If this request cancels a call, that call ends here too.
+    fn end_cancelled_call(&self, body: &[u8]) {
+        if self.has("notifications/cancelled")
+            && let Some(session) = self.head.headers.get(SESSION_ID)
+            && let Some(id) = json::at(&String::from_utf8_lossy(body), &["params", "requestId"])
+        {
+            self.attached.route.cancellations.cancel(session, id);
+        }
+    }
+
+    /// The filter that the answer must pass.
+    fn filter(&self) -> Option<&Arc<Filter>> {
+        self.attached.route.filter.as_ref().filter(|_| self.may_list_tools())
     }
 
     fn is_post(&self) -> bool {
@@ -100,8 +140,7 @@ impl Call<'_> {
     }
 
     fn request_ids(&self) -> Vec<String> {
-        let requests = self.messages().iter().filter(|message| message.method.is_some());
-        requests.filter_map(Message::id_to_repeat).map(str::to_owned).collect()
+        self.messages().iter().filter_map(Message::request_id).map(str::to_owned).collect()
     }
 
     /// A stream that is resumed with GET may replay a list. An SSE server's answers are told apart by
@@ -175,37 +214,26 @@ impl Call<'_> {
     fn relay(
         &self,
         answer: Answer,
-        answers: Answers,
-        deadline: Instant,
+        headers: &HeaderMap,
+        stops: Stops,
         call: OwnedSemaphorePermit,
     ) -> Relay {
+        let answers = Answers::new(self.request_ids(), is_event_stream(headers));
+        let mut relay;
         if self.is_post() && !self.has("subscriptions/listen") {
-            let mut relay = Relay::new(answer, answers, self.stop_at(deadline), call);
+            relay =
+                Relay::new(answer, answers, Box::pin(async move { stops.of_call().await }), call);
             relay.limit_to(self.sandbox.gateway.limits.response_bytes);
-            return relay;
+        } else {
+            // A program keeps one stream of notifications open to each server, however many it has.
+            let own_permit = self.attached.route.notification_stream.clone().try_acquire_owned();
+            let stop = Box::pin(async move { stops.of_notifications().await });
+            relay = Relay::new(answer, answers, stop, own_permit.unwrap_or(call));
         }
-        // A program keeps one stream of notifications open to each server, however many it has.
-        let own_permit = self.attached.route.notification_stream.clone().try_acquire_owned();
-        Relay::new(answer, answers, self.stop_at_shutdown(), own_permit.unwrap_or(call))
-    }
-
-    fn stop_at(&self, deadline: Instant) -> Stop {
-        let withdrawn = self.attached.ended.clone().cancelled_owned();
-        Box::pin(
-            async move { timeout_at(deadline, withdrawn).await.map_or(TOO_LATE, |()| WITHDRAWN) },
-        )
-    }
-
-    /// A stream of notifications has no end of its own for a shutdown to wait for.
-    fn stop_at_shutdown(&self) -> Stop {
-        let withdrawn = self.attached.ended.clone().cancelled_owned();
-        let draining = self.head.extensions.get::<Draining>().cloned().unwrap_or_default();
-        Box::pin(async move {
-            tokio::select! {
-                () = withdrawn => WITHDRAWN,
-                () = draining.begun() => "the gateway is shutting down",
-            }
-        })
+        if let Some(filter) = self.filter() {
+            relay.filter_events(filter.clone(), self.sandbox.quota.answers.clone());
+        }
+        relay
     }
 }
 

@@ -48,6 +48,11 @@ impl<'a> Message<'a> {
         self.id.map(RawValue::get).filter(|id| id.len() <= LONGEST_ID && !id.contains(['\r', '\n']))
     }
 
+    /// The same, if the message is a request.
+    pub(super) fn request_id(&self) -> Option<&'a str> {
+        self.method.as_ref().and(self.id_to_repeat())
+    }
+
     pub(super) fn is(&self, method: &str) -> bool {
         self.method.as_deref().is_some_and(|own| fold(own) == method)
     }

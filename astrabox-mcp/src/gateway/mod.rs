@@ -36,17 +36,20 @@ mod filter;
 mod listener;
 mod message;
 mod quota;
+mod record;
 mod refusal;
 mod relay;
 mod route;
 mod sandbox;
 mod service;
 mod status;
+mod stop;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use astrabox_core::audit::Audit;
 use astrabox_core::net::Host;
 use astrabox_core::secret::{StaticVault, Vault};
 use astrabox_egress::{Dialer, Policy};
@@ -68,6 +71,7 @@ pub struct Gateway {
     limits: Limits,
     connectivity: Connectivity,
     hosts: Vec<Host>,
+    audit: Audit,
 }
 
 /// What one sandbox may use of the gateway. Start from the default with `..`, as more may be added.
@@ -121,6 +125,7 @@ impl Gateway {
             limits: Limits::default(),
             connectivity: Connectivity::Direct,
             hosts: Vec::new(),
+            audit: Audit::default(),
         }
     }
 
@@ -128,6 +133,11 @@ impl Gateway {
     /// caller whose Agent the server was checked in.
     pub fn vault(self, vault: Arc<dyn Vault>) -> Self {
         Self { vault, ..self }
+    }
+
+    /// Reports each message to this audit, once it has ended.
+    pub fn audit(self, audit: Audit) -> Self {
+        Self { audit, ..self }
     }
 
     /// Sets the limits of each sandbox.
@@ -146,7 +156,7 @@ impl Gateway {
         self
     }
 
-    /// A new sandbox with no servers, whose upstreams are held to `policy`. `id` names it in logs.
+    /// A new sandbox with no servers, whose upstreams are held to `policy`. `id` names it in events.
     pub fn sandbox(&self, id: impl Into<String>, policy: Policy) -> Sandbox {
         Sandbox::new(self.clone(), id.into(), policy)
     }

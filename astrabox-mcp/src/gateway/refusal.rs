@@ -1,9 +1,11 @@
 //! The gateway's own answer to a request that it doesn't pass on.
 
+use astrabox_core::audit::CallOutcome;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Response, StatusCode};
 
 use super::body::Body;
+use super::stop::Stopped;
 use crate::upstream::{OverBudget, UpstreamError};
 
 /// JSON-RPC's error codes, and MCP's for routing headers that disagree with the body.
@@ -15,13 +17,15 @@ const SERVER_ERROR: i32 = -32000;
 /// An HTTP status, and a JSON-RPC error.
 pub(super) struct Refusal {
     pub status: StatusCode,
-    code: i32,
-    message: String,
+    pub code: i32,
+    pub message: String,
+    /// Set if the call was passed on, and then had to end.
+    pub stopped: Option<Stopped>,
 }
 
 impl Refusal {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, code: SERVER_ERROR, message: message.into() }
+        Self { status, code: SERVER_ERROR, message: message.into(), stopped: None }
     }
 
     pub(super) fn with_code(self, code: i32) -> Self {
@@ -30,6 +34,15 @@ impl Refusal {
 
     pub(super) fn bad_gateway(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, message)
+    }
+
+    pub(super) fn outcome(&self) -> CallOutcome {
+        let reason = self.message.clone();
+        match self.stopped {
+            Some(stopped) => stopped.outcome(),
+            None if self.status == StatusCode::BAD_GATEWAY => CallOutcome::Failed { reason },
+            None => CallOutcome::Refused { reason },
+        }
     }
 
     /// The JSON-RPC error for the request with this id.

@@ -6,16 +6,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::StatusCode;
 use http_body::{Body, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::answers::Answers;
 use super::filter::Filter;
+use super::record::CallRecord;
 use super::refusal::Refusal;
+use super::stop::Stopped;
 use crate::upstream::{Answer, Buffer, MessageLimit, Splitter, too_large};
 
 /// Comes with the reason for which an answer must end early.
-pub(super) type Stop = Pin<Box<dyn Future<Output = &'static str> + Send + Sync>>;
+pub(super) type Stop = Pin<Box<dyn Future<Output = Stopped> + Send + Sync>>;
 
 pub(super) struct Relay {
     /// `None` once it has ended.
@@ -26,6 +29,8 @@ pub(super) struct Relay {
     /// Bytes that may still pass, unless it is a stream without end.
     budget: Option<usize>,
     answers: Answers,
+    /// With the status of the response.
+    record: Option<(CallRecord, StatusCode)>,
     is_inside_event: bool,
     _permit: OwnedSemaphorePermit,
 }
@@ -51,6 +56,7 @@ impl Relay {
             filtering: None,
             budget: None,
             answers,
+            record: None,
             is_inside_event: false,
             _permit: permit,
         }
@@ -65,16 +71,27 @@ impl Relay {
             Some(Filtering { filter, splitter: Splitter::new(limit), input: Bytes::new() });
     }
 
+    pub(super) fn report_to(&mut self, record: CallRecord, status: StatusCode) {
+        self.record = Some((record, status));
+    }
+
     pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        let data = ready!(self.poll_filtered(cx)).transpose()?;
-        match &data {
-            Some(data) => self.answers.watch(data),
-            None if self.leaves_a_request_waiting() => {
+        let Some(data) = ready!(self.poll_filtered(cx)).transpose()? else {
+            if self.leaves_a_request_waiting() {
                 return Poll::Ready(Some(Err(io::Error::other("the server ended it early"))));
             }
-            None => {}
+            if let Some((record, status)) = &mut self.record {
+                record.end_with_status(*status);
+            }
+            return Poll::Ready(None);
+        };
+        if self.record.is_some() || self.answers.is_stream_of_requests() {
+            self.answers.watch(&data);
         }
-        Poll::Ready(data.map(Ok))
+        if let Some((record, _)) = &mut self.record {
+            record.end_answered(&self.answers);
+        }
+        Poll::Ready(Some(Ok(data)))
     }
 
     fn leaves_a_request_waiting(&self) -> bool {
@@ -126,7 +143,15 @@ impl Relay {
 
     /// The events that end a failed stream: an error for each request that has no answer. Programs take a connection
     /// that is merely cut for one that they can resume, and wait. Fails if there is nobody to tell.
-    pub(super) fn last_words(&self, failure: io::Error) -> io::Result<Bytes> {
+    pub(super) fn last_words(&mut self, failure: io::Error) -> io::Result<Bytes> {
+        let stopped = failure.get_ref().and_then(|cause| cause.downcast_ref::<Stopped>()).copied();
+        let refusal = stopped.map_or_else(
+            || Refusal::bad_gateway(format!("the answer broke off: {failure}")),
+            Refusal::from,
+        );
+        if let Some((record, _)) = &mut self.record {
+            record.end_all(&refusal.outcome());
+        }
         if !self.answers.is_stream_of_requests() {
             return Err(failure);
         }
@@ -135,8 +160,8 @@ impl Relay {
             // Under a name that no client listens for, the half of an event is not parsed.
             events.push_str("\nevent: aborted\n\n");
         }
-        let refusal = Refusal::bad_gateway(format!("the answer broke off: {failure}"));
-        for id in self.answers.unanswered() {
+        // Nobody waits for the answer to a cancelled call.
+        for id in self.answers.unanswered().filter(|_| stopped != Some(Stopped::Cancelled)) {
             events.push_str(&format!("event: message\ndata: {}\n\n", refusal.to_json(id)));
         }
         Ok(events.into())

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use astrabox_core::agent::{McpServer, Transport};
 use astrabox_core::diagnostic::{Code, Diagnostic};
+use astrabox_core::internal::Recorder;
 use astrabox_egress::Policy;
 use astrabox_egress::internal::Client;
 use http::header::CONTENT_TYPE;
@@ -15,6 +16,7 @@ use tokio::sync::Semaphore;
 use super::State;
 use super::filter::Filter;
 use super::sandbox::Shared;
+use super::stop::Cancellations;
 use crate::Credential;
 use crate::upstream::{
     Answer, HttpServer, SentCredentials, SseServer, Upstream, UpstreamError, own_headers,
@@ -30,6 +32,8 @@ pub(super) struct Route {
     /// Room for one stream of notifications, which doesn't count as a call.
     pub notification_stream: Arc<Semaphore>,
     pub sent: SentCredentials,
+    pub recorder: Recorder,
+    pub cancellations: Cancellations,
     pub last_used: Mutex<Option<SystemTime>>,
     state: Mutex<State>,
 }
@@ -72,6 +76,12 @@ impl Route {
             filter: Filter::new(&server.tools).map(Arc::new),
             notification_stream: Arc::new(Semaphore::new(1)),
             sent,
+            recorder: Recorder::new(
+                &sandbox.gateway.audit,
+                server.origin.caller(),
+                Some(&sandbox.id),
+            ),
+            cancellations: Cancellations::default(),
             last_used: Mutex::new(None),
             state: Mutex::new(State::Ready),
         })

@@ -1,4 +1,4 @@
-//! Takes a sandbox's request: finds its server, reads its body, and logs what became of it.
+//! Takes a sandbox's request: finds its server, reads its body, and reports what became of it.
 
 use std::convert::Infallible;
 use std::error::Error;
@@ -15,8 +15,9 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::body::Body;
-use super::call::{Call, clipped};
+use super::call::Call;
 use super::message::{self, BATCH_MESSAGES, Message, Unreadable};
+use super::record::CallRecord;
 use super::refusal::Refusal;
 use super::sandbox::{Attached, Sandbox};
 use super::status::State;
@@ -68,14 +69,16 @@ impl Sandbox {
         };
 
         let call = Call { sandbox: &self.0, attached: &attached, head: &head, messages, started };
-        let answer = tokio::select! {
-            biased;
-            answer = call.forward(body.clone(), permit) => answer,
-            () = attached.ended.cancelled() => {
-                Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server was cleared"))
+        let record = CallRecord::begin(&call);
+        let mut answer = call.forward(body.clone(), permit).await;
+        match (record, &mut answer) {
+            (Some(record), Ok(response)) => {
+                let status = response.status();
+                response.body_mut().report_to(record, status);
             }
-        };
-        log(&call, &answer);
+            (Some(mut record), Err(refusal)) => record.end_all(&refusal.outcome()),
+            (None, _) => {}
+        }
         let id = call.messages().first().and_then(Message::id_to_repeat);
         Ok(answer.unwrap_or_else(|refusal| refusal.into_response(id)))
     }
@@ -169,24 +172,4 @@ impl Sandbox {
 fn origin_authority(origin: &HeaderValue) -> Option<Authority> {
     let uri = Uri::try_from(origin.as_bytes()).ok()?;
     uri.scheme().and(uri.authority()).cloned()
-}
-
-/// One event for each message, without its arguments.
-fn log(call: &Call<'_>, answer: &Result<Response<Body>, Refusal>) {
-    let status = answer.as_ref().map_or_else(|refusal| refusal.status, Response::status);
-    let none = [Message::default()];
-    let messages = if call.messages().is_empty() { &none } else { call.messages() };
-    for message in messages {
-        let tool = if message.is("tools/call") { message.name.as_deref() } else { None };
-        tracing::info!(
-            sandbox = call.sandbox.id,
-            server = call.attached.route.server.name.as_str(),
-            method = clipped(message.method.as_deref().unwrap_or(call.head.method.as_str())),
-            tool = tool.map(clipped),
-            status = status.as_u16(),
-            refused = answer.is_err() && !status.is_server_error(),
-            elapsed = ?call.started.elapsed(),
-            "call",
-        );
-    }
 }

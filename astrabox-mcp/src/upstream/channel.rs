@@ -146,6 +146,10 @@ impl Channel {
         *self.streams.lock() = Streams::default();
     }
 
+    pub(super) fn is_being_read(&self) -> bool {
+        self.streams.lock().any_open().is_some()
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.ended.is_cancelled()
     }

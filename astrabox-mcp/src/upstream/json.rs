@@ -62,7 +62,6 @@ pub(crate) fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
 }
 
 /// The value at the end of a path of keys.
-#[cfg(feature = "broker")]
 pub(crate) fn at<'a>(object: &'a str, path: &[impl AsRef<str>]) -> Option<&'a str> {
     path.iter().try_fold(object, |object, key| member(object, key.as_ref()))
 }

@@ -22,7 +22,7 @@ use super::{
 };
 
 /// Sessions with one server. Programs seldom end theirs, so a further one takes the place of the
-/// longest unused.
+/// longest unused, first among those to which no stream is open.
 const SESSIONS: usize = 16;
 /// Bytes in the link to post to, and in the server's answer to a post.
 const SMALL_TEXT: usize = 16 << 10;
@@ -148,7 +148,9 @@ impl SseServer {
         let mut sessions = self.sessions.lock();
         sessions.retain(|_, session| !session.channel.has_ended());
         if sessions.len() >= SESSIONS
-            && let Some((unused, _)) = sessions.iter().min_by_key(|(_, it)| *it.last_used.lock())
+            && let Some((unused, _)) = sessions
+                .iter()
+                .min_by_key(|(_, it)| (it.channel.is_being_read(), *it.last_used.lock()))
         {
             let unused = unused.clone();
             sessions.remove(&unused);

@@ -10,8 +10,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
+use astrabox::audit::{Audit, Event};
 use astrabox::catalog::Catalog;
-use astrabox::egress::proxy::{Authority, Event, Limits, Listener, Proxy, Sandbox};
+use astrabox::egress::proxy::{Authority, Limits, Listener, Proxy, Sandbox};
 use astrabox::egress::{Dialer, FixedResolver};
 use astrabox::{Prepared, StaticVault};
 use serde_json::{Value, json};
@@ -108,7 +109,7 @@ impl Setup {
         let proxy = Proxy::new(dialer, Authority::generate().unwrap())
             .vault(vault.unwrap())
             .limits(self.limits)
-            .on_event(move |event| sink.lock().unwrap().push(event.clone()));
+            .audit(Audit::new(move |event| sink.lock().unwrap().push(event.clone())));
         let prepared = world.prepare(&self.agent).await.unwrap();
         let sandbox = proxy.sandbox("s-1", &prepared);
         let listener = sandbox.listen(([127, 0, 0, 1], 0).into()).await.unwrap();

@@ -57,6 +57,11 @@ impl Origin {
         caller.clone_into(&mut self.caller);
     }
 
+    /// On whose behalf the server is used.
+    pub fn caller(&self) -> &str {
+        &self.caller
+    }
+
     /// How far the server is trusted.
     pub fn trust(&self) -> Trust {
         self.kind.trust()
