@@ -82,6 +82,7 @@ impl Plan {
             plugins,
             downloads: downloads.hosts,
             bridged_hosts,
+            recorder: Default::default(),
             sandbox,
         };
         (plan, problems)
@@ -119,7 +120,11 @@ fn write_all(resolved: &Resolved, writer: &mut Writer<'_>) -> Written {
 
     let original = |server: &FittedServer| server.original.clone();
     let is_direct = |server: &McpServer| {
-        resolved.plugin_routes.values().all(|route| route.address.transport != server.transport)
+        resolved
+            .plugin_routes
+            .values()
+            .flatten()
+            .all(|route| route.address.transport != server.transport)
     };
     let of_plugins = fittings.iter().flat_map(|plugin| &plugin.servers).map(original);
     let plugin_servers = of_plugins.filter(is_direct).collect();

@@ -62,24 +62,27 @@ fn as_upstream(
 }
 
 impl Extensions {
-    /// The plugins' servers that the gateway can serve. The others stay direct.
+    /// The plugins' remote servers, if there is a gateway. One that it can't serve is `None`, and
+    /// stays direct.
     pub(super) fn route_plugins(
         &self,
         plugins: &[Plugin],
         injections: &[Injection],
         target: &Target,
-    ) -> BTreeMap<(PluginName, ServerName), PluginRoute> {
+    ) -> BTreeMap<(PluginName, ServerName), Option<PluginRoute>> {
         let mut names: BTreeSet<ServerName> =
             self.gateway_servers.iter().map(|server| server.name.clone()).collect();
         let mut routes = BTreeMap::new();
-        for plugin in plugins {
-            for listed in &plugin.servers {
-                if names.len() < target.max_gateway_servers
-                    && let Some(route) = self.plugin_route(&plugin.name, listed, injections, target)
-                    && names.insert(route.upstream.name.clone())
-                {
-                    routes.insert((plugin.name.clone(), listed.server.name.clone()), route);
-                }
+        for plugin in plugins.iter().filter(|_| target.gateway.is_some()) {
+            for listed in
+                plugin.servers.iter().filter(|listed| listed.server.transport.remote().is_some())
+            {
+                let route =
+                    self.plugin_route(&plugin.name, listed, injections, target).filter(|route| {
+                        names.len() < target.max_gateway_servers
+                            && names.insert(route.upstream.name.clone())
+                    });
+                routes.insert((plugin.name.clone(), listed.server.name.clone()), route);
             }
         }
         routes

@@ -44,7 +44,7 @@ pub struct Resolved {
     /// The repositories that the egress proxy adds a credential for.
     pub repositories: Vec<GitGrant>,
     pub(crate) part_pins: BTreeMap<Pointer, Pin>,
-    pub(crate) plugin_routes: BTreeMap<(PluginName, ServerName), PluginRoute>,
+    pub(crate) plugin_routes: BTreeMap<(PluginName, ServerName), Option<PluginRoute>>,
 }
 
 /// What an Agent's sources turned out to hold.

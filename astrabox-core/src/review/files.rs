@@ -56,7 +56,7 @@ impl FileChange {
     pub(super) fn is_script(&self) -> bool {
         let name = self.path.name();
         let is_plain = match name.rsplit_once('.') {
-            Some(("", ending)) => ending.starts_with("git"),
+            Some(("", ending)) => ending.starts_with("git") || ending == "keep",
             Some((_, ending)) => NO_CODE.contains(&ending.to_lowercase().as_str()),
             None => matches!(name, "LICENSE" | "NOTICE" | "README" | "CODEOWNERS"),
         };

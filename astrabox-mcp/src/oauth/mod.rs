@@ -64,7 +64,15 @@ pub enum OAuthError {
 impl OAuthError {
     /// The message may quote a provider's answer, with tokens in it that nobody else has seen.
     fn provider(message: impl AsRef<str>) -> Self {
-        Self::Provider(detect::redact(message.as_ref()))
+        // Entra's error codes look like tokens, and are what people search for.
+        const ENTRA_CODE: &str = "AADSTS";
+        let mut pieces = message.as_ref().split(ENTRA_CODE);
+        let mut shown = detect::redact(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            let digits = piece.bytes().take(7).take_while(u8::is_ascii_digit).count();
+            shown.extend([ENTRA_CODE, &piece[..digits], &detect::redact(&piece[digits..])]);
+        }
+        Self::Provider(shown)
     }
 }
 

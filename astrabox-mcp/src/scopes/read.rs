@@ -120,6 +120,12 @@ fn refuse_unknown_filter_keys(reader: &mut Reader, entry: &At<'_>) {
 }
 
 fn warn_of_foreign_switches(reader: &mut Reader, entry: &At<'_>) {
+    let oauth = entry.get("oauth");
+    for at in ["client_secret", "clientSecret"].iter().filter_map(|key| oauth.as_ref()?.get(key)) {
+        let message = "a client's secret has no effect in this file";
+        let help = "remove it, and give it when you sign in, as with `--client-secret-env`";
+        reader.report(Diagnostic::warning(Code::InvalidRequest, &at.pointer, message, help));
+    }
     let holds_nothing_back = [json!(true), json!([])];
     for (theirs, ours) in FOREIGN_SWITCHES {
         if let Some(at) = entry.get(theirs)

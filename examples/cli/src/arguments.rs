@@ -28,6 +28,9 @@ pub(crate) struct Arguments {
     /// Print one JSON object, also on failure
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
+    /// Show each stage and fetch with its time, and what servers write to their standard error
+    #[arg(short, long, global = true, display_order = 100)]
+    pub verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -49,7 +52,7 @@ pub(crate) enum Command {
     Egress(Egress),
     /// Be one sandbox's egress proxy: keep it to its hosts, and add its credentials
     Proxy(Proxy),
-    /// Serve an Agent's Streamable HTTP servers to one sandbox, adding their credentials
+    /// Serve an Agent's remote servers to one sandbox, adding their credentials
     Gateway(Gateway),
     /// Manage, sign in to and call the servers in your own and the project's mcp.json
     Mcp(crate::mcp::Options),

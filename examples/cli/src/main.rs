@@ -6,6 +6,7 @@ mod commands;
 mod error;
 mod files;
 mod lock_file;
+mod log;
 mod mcp;
 mod output;
 mod run;
@@ -32,6 +33,9 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return report_wrong_usage(error),
     };
+    if arguments.verbose {
+        log::show_everything();
+    }
     let format = if arguments.json { Format::Json } else { Format::Text };
     let mut output = Output::new(format);
     let result = run(arguments.command, &mut output);

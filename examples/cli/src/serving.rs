@@ -1,4 +1,4 @@
-//! What `gateway`, `proxy` and `run` share: addresses, the gateway's servers and the log.
+//! What `gateway`, `proxy` and `run` share: addresses, signals and the gateway's servers.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -13,8 +13,6 @@ use astrabox::{Checked, Diagnostic, McpServer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::error::{invalid_request, system_error};
 use crate::output::Output;
@@ -109,13 +107,6 @@ pub(crate) fn announce(
     output.field("listening", listening);
     output.field("servers", servers);
     output.flush()
-}
-
-/// Sends the proxy's decisions and the gateway's calls to the standard error.
-pub(crate) fn start_log() {
-    let ours = Targets::new()
-        .with_targets(["astrabox_egress", "astrabox_mcp"].map(|name| (name, LevelFilter::INFO)));
-    tracing_subscriber::fmt().with_writer(std::io::stderr).finish().with(ours).init();
 }
 
 /// The usual soft limit of 1,024 open files is less than one sandbox may use.

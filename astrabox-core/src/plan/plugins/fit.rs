@@ -59,6 +59,8 @@ impl Fitting {
                 .resolved
                 .plugin_routes
                 .get(&(self.plugin.name.clone(), listed.server.name.clone()));
+            let misses_gateway = matches!(route, Some(None));
+            let route = route.and_then(Option::as_ref);
             if let Some(route) = route {
                 listed.server = route.address.clone();
                 listed.native.retain(|key, _| !SIGN_IN_KEYS.contains(&key.as_str()));
@@ -69,6 +71,9 @@ impl Fitting {
                 if field.remove_if_harmless(server) {
                     part.convert(&format!("without its `{}`", field.as_str()));
                 }
+            }
+            if misses_gateway {
+                part.convert("direct, since the gateway can't serve it");
             }
             if listed.native.contains_key("oauth") && !self.is_native(program) {
                 part.convert("without its `oauth`, which only the gateway would use");

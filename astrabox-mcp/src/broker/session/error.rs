@@ -83,9 +83,17 @@ impl Refusal {
             status: head.status,
             code: error.as_ref().and_then(|error| error.code),
             has_id: error.is_some() && envelope.id.is_some(),
-            message: error.and_then(|error| error.message),
+            // What stands before a server, such as a firewall, has a `message` of its own.
+            message: error
+                .and_then(|error| error.message)
+                .or_else(|| Some(json::text(json::member(body, "message")?)?.into_owned())),
             retry_after_seconds: retry_after.and_then(|seconds| seconds.parse().ok()),
         }
+    }
+
+    /// Whether an MCP server has read the request, and declined it.
+    pub(in crate::broker) fn is_of_protocol(&self) -> bool {
+        self.code.is_some() && !self.is_temporary()
     }
 
     /// Whether the server is overloaded or failing, so that the same request may work later.

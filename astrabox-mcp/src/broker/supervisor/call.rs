@@ -30,7 +30,12 @@ impl Supervisor {
         let usable =
             listing.tools.iter().find(|(_, listed)| listed.tool.name == name).map(|(tool, _)| tool);
         let unusable = || listing.unusable.keys().find(|tool| naming.name(server, tool) == name);
-        Ok(usable.or_else(unusable).cloned())
+        match (usable.or_else(unusable), &listing.cut_short) {
+            (None, Some(why)) => Err(CallError::Unavailable(format!(
+                "`{name}` is not in the part of the list that came: {why}"
+            ))),
+            (found, _) => Ok(found.cloned()),
+        }
     }
 
     pub(in crate::broker) async fn call(
@@ -103,10 +108,8 @@ impl Supervisor {
     fn call_error(&self, error: &RequestError) -> CallError {
         let why = || self.quote(&error.to_string());
         match error {
-            RequestError::Refused(refusal) if refusal.is_temporary() => {
-                CallError::Unavailable(why())
-            }
-            RequestError::Refused(_) => CallError::Refused(why()),
+            RequestError::Refused(refusal) if refusal.is_of_protocol() => CallError::Refused(why()),
+            RequestError::Refused(_) => CallError::Unavailable(why()),
             RequestError::Unusable(_) => CallError::UnusableResult(why()),
             RequestError::Broken(_) | RequestError::Flood(_) | RequestError::Upstream(_) => {
                 self.unavailable(error.into())

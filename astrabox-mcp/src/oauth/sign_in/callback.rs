@@ -22,7 +22,8 @@ pub(super) struct ExpectedIssuer {
 impl ExpectedIssuer {
     pub(super) fn new(provider: &ProviderMetadata, page: &HttpUrl, relax: &RelaxedChecks) -> Self {
         let issuer = Url::parse(&provider.issuer);
-        let is_own_page = issuer.is_ok_and(|issuer| issuer.origin() == page.as_url().origin());
+        let is_own_page = issuer.is_ok_and(|issuer| issuer.origin() == page.as_url().origin())
+            || provider.published_by.as_ref().is_some_and(|publisher| publisher.same_origin(page));
         Self {
             issuer: provider.issuer.clone(),
             promises_iss: provider.authorization_response_iss_parameter_supported.value()

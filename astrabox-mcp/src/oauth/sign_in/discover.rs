@@ -161,7 +161,8 @@ impl Discovery<'_> {
             OAUTH.to_owned(),
         ];
         for url in urls_at(issuer, &places) {
-            if let Some(metadata) = self.document(url).await? {
+            if let Some(mut metadata) = self.document::<ProviderMetadata>(url).await? {
+                metadata.published_by = Some(issuer.clone());
                 return Ok(Some(metadata));
             }
         }

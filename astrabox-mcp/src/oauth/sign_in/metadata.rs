@@ -41,6 +41,9 @@ impl ResourceMetadata {
 pub(super) struct ProviderMetadata {
     #[serde(default)]
     pub issuer: String,
+    /// The issuer that it was found under, which a relaxed check may let differ.
+    #[serde(skip)]
+    pub published_by: Option<HttpUrl>,
     pub authorization_endpoint: String,
     pub token_endpoint: String,
     #[serde(default)]

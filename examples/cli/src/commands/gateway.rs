@@ -24,7 +24,7 @@ pub(super) async fn run(options: &Gateway, output: &mut Output) -> Result<(), Di
         .map_err(|error| system_error(format_args!("listen on {}", options.listen), error))?;
     let mut stop = StopSignals::catch()?;
     if options.log {
-        serving::start_log();
+        crate::log::show_events();
     }
     output.warn(checked.warnings().clone());
     serving::announce(&listener, &options.listen, &gateway.sandbox.status(), output)?;

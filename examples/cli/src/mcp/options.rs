@@ -31,8 +31,7 @@ pub(crate) struct Options {
     /// Trust all of the project's servers without approval
     #[arg(long, global = true, env = "ASTRABOX_MCP_ALLOW_PROJECT", value_parser = is_yes)]
     pub(super) trust_project: bool,
-    /// Show what servers write to their standard error
-    #[arg(long, global = true)]
+    #[arg(from_global)]
     pub(super) verbose: bool,
     #[command(flatten)]
     pub(super) network: NetworkOptions,

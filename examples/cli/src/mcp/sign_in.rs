@@ -8,6 +8,7 @@ use astrabox::agent::{Origin, OriginKind};
 use astrabox::diagnostic::Pointer;
 use astrabox::egress::{HttpError, Policy};
 use astrabox::mcp::oauth::{Connection, OAuth, OAuthError, Revocation, SignIn};
+use astrabox::mcp::scopes::{Scope, ScopedServer};
 use astrabox::net::HttpUrl;
 use astrabox::secret::SecretString;
 use astrabox::{Agent, Code, Diagnostic, Diagnostics, McpServer};
@@ -100,6 +101,26 @@ impl Target {
         Self { server, policy: Policy::new(&session.network.profile), token_variable: None }
     }
 
+    /// Neither an Agent nor a plugin may relax a check. The user's own entry for the same URL may.
+    async fn take_users_settings(&mut self, session: &Session<'_>) {
+        let url = |server: &McpServer| server.transport.remote().map(|remote| remote.url.clone());
+        for ScopedServer { server, scope, .. } in session.load_silently().await.servers {
+            if scope == Scope::User
+                && server.platform.oauth.is_some()
+                && url(&server) == url(&self.server)
+            {
+                let theirs =
+                    std::mem::replace(&mut self.server.platform.oauth, server.platform.oauth);
+                if let (Some(own), Some(theirs)) = (&mut self.server.platform.oauth, theirs) {
+                    own.client_id = own.client_id.take().or(theirs.client_id);
+                    if own.scopes.is_empty() {
+                        own.scopes = theirs.scopes;
+                    }
+                }
+            }
+        }
+    }
+
     fn person(&self) -> String {
         person_at_gateway(&self.server).unwrap_or_else(|| PERSON.to_owned())
     }
@@ -117,12 +138,15 @@ pub(super) async fn login(
     output: &mut Output,
 ) -> Result<(), Diagnostics> {
     let name = &server.name;
-    let target = Target::find(session, server, output).await?;
+    let mut target = Target::find(session, server, output).await?;
     if server.agent.is_some() && person_at_gateway(&target.server).is_none() {
         let message = format!(
             "the gateway sends a sign-in only to a server with `oauth`, and `{name}` has none"
         );
         return Err(invalid_request(message, "add `\"oauth\": {}` to it").into());
+    }
+    if server.agent.is_some() {
+        target.take_users_settings(session).await;
     }
     let connection = target.connection(&session.oauth)?;
     match options.token_env.as_ref().or(target.token_variable.as_ref()) {
@@ -230,6 +254,14 @@ fn sign_in_failed(cause: OAuthError) -> Diagnostic {
     let help = match cause {
         OAuthError::Http(HttpError::Refused(refusal)) => return refusal.at(&Pointer::ROOT),
         OAuthError::Store(_) => "fix ~/.astrabox/tokens.json, or move it aside and sign in again",
+        OAuthError::Provider(ref why) if why.contains("`oauth.relax.") => {
+            "set that in the entry for the server's URL in ~/.astrabox/mcp.json, and sign in again"
+        }
+        OAuthError::Provider(ref why)
+            if why.contains("secret") || why.contains("invalid_client") =>
+        {
+            "check `oauth.client_id`, and give its secret with `--client-secret-env`"
+        }
         _ => "sign in again, or use `--token-env`",
     };
     error(Code::SignInFailed, cause.to_string(), help).with_source(cause)

@@ -63,7 +63,7 @@ pub(super) async fn call(
     let exact =
         called.map_err(|error| lack_of_scopes(&servers).unwrap_or_else(|| call_failed(&error)))?;
     let result = exact.to_value().map_err(|error| call_failed(&error))?;
-    print_result(&result, output);
+    print_result(&result, &exact, output);
     output.exact_field("result", exact);
     if result["isError"] == true {
         let message = "the tool reports an error";
@@ -107,8 +107,13 @@ fn settings(session: &Session<'_>, naming: Naming) -> Settings {
         .show_stderr(session.options.verbose)
 }
 
-fn print_result(result: &Value, output: &mut Output) {
-    for block in result["content"].as_array().into_iter().flatten() {
+/// A result without blocks of content is shown as it came.
+fn print_result(result: &Value, exact: &Json, output: &mut Output) {
+    let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
+    if blocks.is_empty() {
+        output.line(exact.as_str());
+    }
+    for block in blocks {
         if let Some(text) = block["text"].as_str() {
             for line in text.lines() {
                 output.line(line.replace('\t', "    "));
@@ -173,7 +178,7 @@ fn diagnose(cause: &CallError, message: String) -> Diagnostic {
             "see `astrabox mcp tools`, and `astrabox mcp list` for a server that is off or waits \
              for approval"
         }
-        CallError::NeedsSignIn => "run `astrabox mcp login NAME`",
+        CallError::NeedsSignIn => "run `astrabox mcp login` with the server's name",
         CallError::CredentialRejected => {
             "replace the token in its entry, its variable or its sign-in"
         }
@@ -181,10 +186,11 @@ fn diagnose(cause: &CallError, message: String) -> Diagnostic {
             "the tool may have done its work; tell the server's maintainer"
         }
         CallError::TimedOut => "raise the server's `timeoutMs`",
-        CallError::Refused(_) => "check the arguments against `astrabox mcp tools --json`",
+        CallError::Refused(_) => {
+            "those are the server's words; `astrabox mcp tools --json` has the tool's schema"
+        }
         _ => {
-            "`astrabox mcp list` shows its state, and `--verbose` what a command says; a remote \
-             server may need `astrabox mcp login NAME`, or its host in `--profile`"
+            "try again later; `--verbose` shows what a command says, and a private host must be listed in `--profile`"
         }
     };
     error(code, message, help)

@@ -26,7 +26,7 @@ use crate::arguments::Run;
 use crate::ca_directory;
 use crate::error::{invalid_request, unusable_home};
 use crate::output::Output;
-use crate::serving::{self, LocalGateway, SANDBOX};
+use crate::serving::{LocalGateway, SANDBOX};
 use crate::setup::Setup;
 use bubblewrap::Bubblewrap;
 use handover::{Instructions, PROXY_ADDRESS};
@@ -60,7 +60,7 @@ pub(crate) async fn run(options: &Run, output: &mut Output) -> Result<(), Diagno
         }
     };
     if options.log {
-        serving::start_log();
+        crate::log::show_events();
     }
     output.list_unset_variables(&prepared);
     output.flush_text()?;
@@ -102,7 +102,7 @@ async fn prepare(
     let refusals = refusals.clone();
     let proxy = Proxy::new(setup.dialer.clone(), authority)
         .vault(setup.vault.clone())
-        .on_event(move |event| refusals.record(event));
+        .audit(astrabox::Audit::new(move |event| refusals.record(event)));
     let prepared = setup.prepare(&options.fetch, output).await?;
     gateway.serve(&prepared, &policy).await?;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use astrabox::egress::proxy::{Decision, Event};
+use astrabox::audit::{Activity, Decision, Event};
 
 use crate::output::Output;
 
@@ -24,8 +24,9 @@ struct Lists {
 
 impl Refusals {
     pub(super) fn record(&self, event: &Event) {
+        let Activity::Egress { endpoint, decision, .. } = &event.activity else { return };
         let lists = &mut *self.lock();
-        let (list, remark) = match &event.decision {
+        let (list, remark) = match decision {
             Decision::Refused { reason, .. } => (&mut lists.refused, reason.clone()),
             Decision::Failed { reason, .. } => (&mut lists.failed, reason.clone()),
             Decision::Forwarded { withheld, .. } if !withheld.is_empty() => {
@@ -38,7 +39,7 @@ impl Refusals {
             }
             _ => return,
         };
-        let Some(endpoint) = &event.endpoint else { return };
+        let Some(endpoint) = endpoint else { return };
         if list.len() < LISTED {
             list.entry(endpoint.to_string()).or_insert(remark);
         } else {

@@ -163,3 +163,15 @@ fn a_gateway_that_is_told_to_stop_finishes_its_calls() {
     assert!(call.join().unwrap().contains("slept well"));
     assert!(gateway.0.wait().unwrap().success());
 }
+
+#[test]
+fn the_users_own_entry_relaxes_a_check_for_an_agents_server_at_its_url() {
+    let provider = Provider::start(&[Quirk::UnlistedPkce]);
+    let desk = desk_for(&provider);
+    assert!(desk.text(&format!("mcp login {ON_AGENT}")).contains("~/.astrabox/mcp.json"));
+
+    let own = json!({ "url": provider.url(), "oauth": { "relax": { "unlisted_pkce": true } } });
+    desk.write("user/.astrabox/mcp.json", json!({ "mcpServers": { "mine": own } }));
+    let (_login, callback) = begin_login(&desk, "");
+    assert!(send("GET", &callback, &[], "").text().starts_with("Signed in"));
+}

@@ -27,7 +27,7 @@ pub(super) fn read(reader: &mut Reader, at: &At<'_>, mode: ReadMode) -> Option<O
     }
     let mut fields = reader.fields(at)?;
     let ours = fields.take("client_id");
-    let pasted = mode.take_pasted(reader, &mut fields, &["clientId"]);
+    let pasted = fields.take_unlisted("clientId");
     let client_id = either_key(reader, ours, pasted);
     let client_id = client_id.and_then(|at| reader.scalar(&at)).map(str::to_owned);
     // The port that a program would take a sign-in's answer on. The gateway has its own.

@@ -47,7 +47,7 @@ pub(super) async fn run(
     let mut stop = StopSignals::catch()?;
     let hang_up = serving::catch(SignalKind::hangup())?;
     if options.log {
-        serving::start_log();
+        crate::log::show_events();
     }
     output.checked(&prepared);
     serving::announce(&listener, &options.listen, &servers, output)?;
