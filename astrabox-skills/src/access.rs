@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use astrabox_core::diagnostic::{Code, Invalid};
 use astrabox_core::files::RelPath;
-use astrabox_core::internal::{GitCredentialError, SourceRequest, Want, git_credential};
+use astrabox_core::internal::{GitCredentialError, Recorder, SourceRequest, Want, git_credential};
 use astrabox_core::net::{HttpUrl, Repository, SourceRules};
 use astrabox_core::secret::{GitCredential, Vault};
 use astrabox_egress::Policy;
@@ -33,6 +33,8 @@ pub struct Access {
     pub is_lock_complete: bool,
     /// Whether to fail rather than use the network.
     pub offline: bool,
+    /// Where each fetch is reported.
+    pub recorder: Recorder,
 }
 
 impl Access {

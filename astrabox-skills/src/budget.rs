@@ -1,10 +1,11 @@
 //! What one Agent's sources may cost in all. It is counted while they are fetched, so that an Agent
 //! past a limit is refused before the cost is paid.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use astrabox_core::files::{Digest, FileTree};
+use astrabox_core::files::FileTree;
 use astrabox_core::limits;
 use parking_lot::Mutex;
 
@@ -69,8 +70,8 @@ pub(crate) struct Budget {
     spent: [AtomicU64; Cost::COUNT],
     /// The first limit that was passed. From then on, all work fails at its next step.
     exceeded: OnceLock<Cost>,
-    /// The entries that were added to the cache for this Agent.
-    cached: Mutex<Vec<Digest>>,
+    /// The files that were added to the cache for this Agent.
+    cached: Mutex<Vec<PathBuf>>,
 }
 
 impl Budget {
@@ -101,11 +102,11 @@ impl Budget {
         }
     }
 
-    pub(crate) fn record_cached(&self, key: Digest) {
-        self.cached.lock().push(key);
+    pub(crate) fn record_cached(&self, files: impl IntoIterator<Item = PathBuf>) {
+        self.cached.lock().extend(files);
     }
 
-    pub(crate) fn take_cached(&self) -> Vec<Digest> {
+    pub(crate) fn take_cached(&self) -> Vec<PathBuf> {
         std::mem::take(&mut self.cached.lock())
     }
 }

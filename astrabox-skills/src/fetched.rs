@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use astrabox_core::audit::FetchedFrom;
 use astrabox_core::files::{FileTree, RelPath};
 use astrabox_core::internal::{SourceRequest, Storage};
 use astrabox_core::net::{Pin, Revision};
@@ -30,6 +31,7 @@ pub struct Fetched {
     /// `None` for a local directory that is read as it is.
     pub(crate) locked: Option<Locked>,
     pub(crate) hops: Vec<Hop>,
+    pub(crate) from: FetchedFrom,
     /// Shared by all the sources that were fetched with it.
     pub(crate) budget: Arc<Budget>,
 }
@@ -40,17 +42,19 @@ impl Fetched {
         bundle: &Bundle,
         storage: &Arc<dyn Storage>,
         locked: Option<Locked>,
+        from: FetchedFrom,
         budget: &Arc<Budget>,
     ) -> Self {
         Self {
             request: request.clone(),
             files: bundle.files(storage),
             roots: bundle.index.roots.clone(),
-            hidden: bundle.index.hidden.clone(),
+            hidden: bundle.index.hidden(),
             skipped: bundle.index.skipped.clone(),
             plugins: Vec::new(),
             locked,
             hops: bundle.index.route.hops.clone(),
+            from,
             budget: budget.clone(),
         }
     }

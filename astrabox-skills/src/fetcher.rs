@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use astrabox_core::audit::Activity;
 use astrabox_core::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use astrabox_core::internal::{SourceRequest, Storage};
 use astrabox_core::limits;
-use astrabox_core::net::{HttpUrl, Repository, Source};
+use astrabox_core::net::{Repository, Source};
 use astrabox_egress::Dialer;
 use futures_util::{StreamExt, stream};
+use tracing::{Instrument, info_span};
 
 use crate::access::Access;
 use crate::budget::Budget;
@@ -21,7 +23,7 @@ use crate::fetched::Fetched;
 use crate::source::SourceKind;
 use crate::source::git::ObjectMemory;
 use crate::source::local::LocalSource;
-use crate::source::remote::{InFlight, Job, Refetching};
+use crate::source::remote::{Got, InFlight, Job, Refetching};
 use crate::{marketplace, unblock};
 
 /// How many of one Agent's repositories are worked on at once.
@@ -30,7 +32,7 @@ const CONCURRENT_REPOSITORIES: usize = 16;
 /// One result for each of a repository's requests, or one failure for them all.
 type Results<T> = Result<Vec<Result<T, Failure>>, Failure>;
 
-/// Fetches sources. Cheap to clone. Share one: Agents that want the same repository at once wait
+/// Fetches sources. Cheap to clone. Share one: Agents that want the same sources at once wait
 /// for one fetch, and all fetches together stay within bounds on memory and connections.
 #[derive(Clone)]
 pub struct Fetcher {
@@ -110,9 +112,10 @@ impl Fetcher {
         };
 
         drop(fetched);
-        let cache = self.cache.clone();
         let added = budget.take_cached();
-        let _ = tokio::task::spawn_blocking(move || cache.evict(&added)).await;
+        // What can't be removed now, a later prune evicts.
+        let remove = move || added.iter().for_each(|file| drop(std::fs::remove_file(file)));
+        let _ = tokio::task::spawn_blocking(remove).await;
         (Vec::new(), excess.to_diagnostic(request).into())
     }
 
@@ -123,15 +126,45 @@ impl Fetcher {
         budget: &Arc<Budget>,
         problems: &mut Diagnostics,
     ) -> Vec<Fetched> {
-        let results = by_repository(requests, |group| async move {
-            match SourceKind::of(&group[0].source)? {
-                SourceKind::Git(url) | SourceKind::Archive(url) => {
-                    self.fetch_remote(url, &group, access, budget).await
-                }
-                SourceKind::Local(path) => self.read_local(path, &group, access, budget).await,
-            }
+        let results = by_repository(requests, |group| {
+            let span = info_span!("fetch", repository = group[0].source.repository.identity());
+            async move { self.fetch_repository(&group, access, budget).await }.instrument(span)
         });
         results.await.into_iter().filter_map(|result| problems.keep(result)).collect()
+    }
+
+    /// Fetches some sources of one repository, and reports each.
+    async fn fetch_repository(
+        &self,
+        requests: &[&SourceRequest],
+        access: &Access,
+        budget: &Arc<Budget>,
+    ) -> Results<Fetched> {
+        let started = Instant::now();
+        let mut with_credential = false;
+        let results = async {
+            match SourceKind::of(&requests[0].source)? {
+                SourceKind::Git(url) | SourceKind::Archive(url) => {
+                    let job = Job::start(self, url, requests, access, budget.clone()).await?;
+                    with_credential = job.has_credential();
+                    Ok(self.fetch_remote(job, requests, access, budget).await)
+                }
+                SourceKind::Local(path) => self.read_local(path, requests, access, budget).await,
+            }
+        };
+        let results = results.await;
+        for (index, request) in requests.iter().enumerate() {
+            let result = results.as_ref().and_then(|results| results[index].as_ref());
+            access.recorder.record(|| Activity::Fetch {
+                source: request.key(),
+                pin: result.ok().and_then(Fetched::pin).cloned(),
+                from: result.ok().map(|fetched| fetched.from),
+                with_credential,
+                elapsed: started.elapsed(),
+                error: result.err().map(|failure| failure.to_diagnostic(request).code),
+            });
+        }
+        results
     }
 
     /// Fetches one remote source whose entry in the cache was damaged.
@@ -144,8 +177,7 @@ impl Fetcher {
             return Err(Failure::missing_file());
         };
         let job = Job::start(self, url, &[request], access, Arc::default()).await?;
-        let (bundle, _) = job.finish().await.pop().ok_or_else(Failure::missing_file)??;
-        Ok(bundle)
+        Ok(job.finish().await.pop().ok_or_else(Failure::missing_file)??.bundle)
     }
 
     async fn check_repository(
@@ -168,19 +200,18 @@ impl Fetcher {
 
     async fn fetch_remote(
         &self,
-        url: &HttpUrl,
+        job: Job<'_>,
         requests: &[&SourceRequest],
         access: &Access,
         budget: &Arc<Budget>,
-    ) -> Results<Fetched> {
-        let job = Job::start(self, url, requests, access, budget.clone()).await?;
+    ) -> Vec<Result<Fetched, Failure>> {
         let results = requests.iter().zip(job.finish().await).map(|(request, outcome)| {
-            let (bundle, locked) = outcome?;
+            let Got { bundle, locked, from } = outcome?;
             let storage: Arc<dyn Storage> =
                 Arc::new(Refetching::new(bundle.clone(), request, &locked, self, access));
-            Ok(Fetched::new(request, &bundle, &storage, Some(locked), budget))
+            Ok(Fetched::new(request, &bundle, &storage, Some(locked), from, budget))
         });
-        Ok(results.collect())
+        results.collect()
     }
 
     async fn read_local(

@@ -130,14 +130,10 @@ async fn a_damaged_entry_of_the_cache_is_fetched_again() {
     let damages: [fn(&mut Vec<u8>); 4] =
         [|_| {}, |bytes| bytes[1000] ^= 1, |bytes| bytes.truncate(5000), Vec::clear];
     for damage in damages {
-        for entry in std::fs::read_dir(world.root.path().join("cache/bundles-v2"))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let mut bytes = std::fs::read(entry.path()).unwrap();
+        for path in packs(&world) {
+            let mut bytes = std::fs::read(&path).unwrap();
             damage(&mut bytes);
-            std::fs::write(entry.path(), bytes).unwrap();
+            std::fs::write(path, bytes).unwrap();
         }
         std::fs::remove_dir_all(world.home.join(".claude")).unwrap_or_default();
         world.install(&agent).await.unwrap();
@@ -161,10 +157,19 @@ async fn content_that_is_larger_than_the_cache_is_installed_and_not_kept() {
     assert_eq!(Cache::new(small.root.path().join("cache")).usage().unwrap().entries, 0);
 }
 
+/// The files of the cache that hold contents.
+fn packs(world: &World) -> Vec<std::path::PathBuf> {
+    let files = std::fs::read_dir(world.root.path().join("cache/bundles-v3")).into_iter().flatten();
+    files
+        .map(|file| file.unwrap().path())
+        .filter(|path| path.extension() == Some("pack".as_ref()))
+        .collect()
+}
+
 /// Flips a bit in each entry of the cache as a failing disk would, without moving its time.
-fn rot_cache(world: &World, offset: u64) {
-    for entry in std::fs::read_dir(world.root.path().join("cache/bundles-v2")).unwrap() {
-        let file = std::fs::File::options().write(true).open(entry.unwrap().path()).unwrap();
+pub(crate) fn rot_cache(world: &World, offset: u64) {
+    for path in packs(world) {
+        let file = std::fs::File::options().write(true).open(path).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
         file.write_all_at(b"\xff", offset).unwrap();
         file.set_modified(modified).unwrap();

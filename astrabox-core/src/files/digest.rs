@@ -62,6 +62,11 @@ impl<W: Write> DigestWriter<W> {
         Digest(self.hasher.finalize().into())
     }
 
+    /// The writer that bytes are passed on to.
+    pub fn get_ref(&self) -> &W {
+        &self.to
+    }
+
     /// How many bytes were written.
     pub fn size(&self) -> u64 {
         self.hasher.count()

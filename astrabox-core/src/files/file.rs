@@ -22,7 +22,7 @@ pub struct File {
 #[derive(Clone)]
 enum Bytes {
     Memory(Arc<[u8]>),
-    Stored { storage: Arc<dyn Storage>, offset: u64 },
+    Stored(Arc<dyn Storage>),
 }
 
 /// Holds content that is read only when a file has to be written.
@@ -31,11 +31,9 @@ pub trait Storage: Send + Sync {
     fn copy(&self, stored: Stored, to: &mut dyn Write) -> io::Result<()>;
 }
 
-/// Where a content is in a [`Storage`].
+/// What a content is known by in a [`Storage`].
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
-    /// Where the content starts.
-    pub offset: u64,
     /// The content's length.
     pub size: u64,
     /// The content's digest.
@@ -58,15 +56,15 @@ impl File {
 
     /// A plain file whose content stays in storage until it is needed.
     #[doc(hidden)]
-    pub fn stored(storage: Arc<dyn Storage>, Stored { offset, size, digest }: Stored) -> Self {
-        Self { executable: false, digest, size, content: Bytes::Stored { storage, offset } }
+    pub fn stored(storage: Arc<dyn Storage>, Stored { size, digest }: Stored) -> Self {
+        Self { executable: false, digest, size, content: Bytes::Stored(storage) }
     }
 
     /// The content. Blocks if it is in storage.
     pub fn read(&self) -> io::Result<Cow<'_, [u8]>> {
         match &self.content {
             Bytes::Memory(bytes) => Ok(Cow::Borrowed(bytes)),
-            Bytes::Stored { .. } => {
+            Bytes::Stored(_) => {
                 let mut bytes = Vec::with_capacity(self.size as usize);
                 self.copy_to(&mut bytes)?;
                 Ok(Cow::Owned(bytes))
@@ -78,8 +76,8 @@ impl File {
     pub fn copy_to(&self, to: &mut dyn Write) -> io::Result<()> {
         match &self.content {
             Bytes::Memory(bytes) => to.write_all(bytes),
-            Bytes::Stored { storage, offset } => {
-                storage.copy(Stored { offset: *offset, size: self.size, digest: self.digest }, to)
+            Bytes::Stored(storage) => {
+                storage.copy(Stored { size: self.size, digest: self.digest }, to)
             }
         }
     }

@@ -1,28 +1,46 @@
-//! The cache: a directory of bundles that any number of processes may share.
+//! The cache: a directory that any number of processes may share.
+//!
+//! | file | holds | is named for |
+//! | --- | --- | --- |
+//! | `.pack` | contents, one after another | the repository, the credential and those contents |
+//! | `.index` | one source's files at one pin, with their places in packs | the source, the credential and the pin |
+//! | `.latest` | the name of that source's newest index, to build the next on | the source and the credential |
 
 mod backing;
 mod bundle;
+mod eviction;
+mod index;
+mod known;
+mod new_bundle;
+mod pack;
 mod scratch;
+#[cfg(feature = "object-store")]
+mod shared_store;
 
-use std::cmp::Reverse;
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use astrabox_core::files::Digest;
 use astrabox_core::internal::WeakMap;
 use astrabox_core::secret::{ExposeSecret, GitCredential};
-use serde::Serialize;
+use tempfile::NamedTempFile;
 
+use crate::budget::Budget;
 use crate::failure::Failure;
 use backing::BackingPool;
-pub(crate) use bundle::{Bundle, NewBundle};
+pub(crate) use bundle::Bundle;
+pub use eviction::CacheUsage;
+use eviction::{INDEX, LATEST, is_full};
+use index::{INDEX_BYTES, Index};
+pub(crate) use known::KnownContents;
+pub(crate) use new_bundle::NewBundle;
+use pack::Pack;
 pub(crate) use scratch::{Extent, Scratch};
 
 /// Another layout gets another directory, so that releases can share a cache.
-const BUCKET: &str = "bundles-v2";
+const BUCKET: &str = "bundles-v3";
 
 /// What was fetched, kept for the next Agent. Cheap to clone.
 ///
@@ -33,30 +51,28 @@ pub struct Cache {
     directory: PathBuf,
     max_bytes: u64,
     shared: Arc<Shared>,
+    #[cfg(feature = "object-store")]
+    shared_store: Option<Arc<shared_store::SharedStore>>,
 }
 
 #[derive(Default)]
 struct Shared {
-    /// Bundles that are in use, so that many homes at once share one copy.
-    in_use: WeakMap<Digest, Bundle>,
+    /// What is in use, so that many homes at once share one copy.
+    bundles: WeakMap<Digest, Bundle>,
+    packs: WeakMap<Digest, Pack>,
     backing: BackingPool,
     _temporary: Option<tempfile::TempDir>,
 }
 
-struct CacheEntry {
-    path: PathBuf,
-    size: u64,
-    last_used: SystemTime,
-}
-
-/// How much a cache holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct CacheUsage {
-    /// How many entries there are. Each is one source at one pin.
-    pub entries: usize,
-    /// The size of all entries.
-    pub bytes: u64,
+/// What one source's entries are named for.
+#[derive(Clone, Copy)]
+pub(crate) struct EntryKey {
+    /// The repository and the credential.
+    pub scope: Digest,
+    /// Those, and what is taken from there.
+    pub at_any_pin: Digest,
+    /// All that, and the pin.
+    pub at_pin: Digest,
 }
 
 impl Cache {
@@ -66,6 +82,8 @@ impl Cache {
             directory: directory.as_ref().join(BUCKET),
             max_bytes: 8 << 30,
             shared: Arc::default(),
+            #[cfg(feature = "object-store")]
+            shared_store: None,
         }
     }
 
@@ -84,97 +102,6 @@ impl Cache {
         Self { max_bytes, ..self }
     }
 
-    /// How much it holds. This blocks.
-    pub fn usage(&self) -> io::Result<CacheUsage> {
-        let entries = self.entries()?;
-        let bytes = entries.iter().map(|entry| entry.size).sum();
-        Ok(CacheUsage { entries: entries.len(), bytes })
-    }
-
-    /// Evicts entries until at most `max_bytes` are left, and says what is. This blocks.
-    pub fn prune(&self, max_bytes: u64) -> io::Result<CacheUsage> {
-        let mut entries = self.entries()?;
-        entries.sort_by_key(|entry| Reverse(entry.last_used));
-        let mut kept = CacheUsage::default();
-        for CacheEntry { path, size, .. } in entries {
-            if kept.bytes + size <= max_bytes {
-                kept.entries += 1;
-                kept.bytes += size;
-            } else if let Err(error) = std::fs::remove_file(path)
-                && error.kind() != ErrorKind::NotFound
-            {
-                return Err(error);
-            }
-        }
-        Ok(kept)
-    }
-
-    /// Lists the entries, and deletes on the way the temporary files of processes that were killed.
-    fn entries(&self) -> io::Result<Vec<CacheEntry>> {
-        const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
-        let listing = match std::fs::read_dir(&self.directory) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            listing => listing?,
-        };
-        let mut entries = Vec::new();
-        for file in listing.flatten() {
-            // Another process may have evicted it just now.
-            let Ok(metadata) = file.metadata() else { continue };
-            let name = file.file_name();
-            let name = name.to_string_lossy();
-            let is_abandoned =
-                metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
-            if name.parse::<Digest>().is_ok() {
-                let last_used = metadata.accessed()?;
-                entries.push(CacheEntry { path: file.path(), size: metadata.size(), last_used });
-            } else if name.starts_with(".tmp") && is_abandoned {
-                let _ = std::fs::remove_file(file.path());
-            }
-        }
-        Ok(entries)
-    }
-
-    pub(crate) fn keep_within_bound(&self) {
-        if let Err(error) = self.prune(self.max_bytes) {
-            tracing::warn!(%error, "the cache can't be pruned");
-        }
-    }
-
-    /// Runs `write` in the cache's directory. If the volume is full, entries are evicted to make
-    /// room for `size` bytes; if the directory was deleted meanwhile, it is made again.
-    fn with_room<T>(
-        &self,
-        size: u64,
-        mut write: impl FnMut(&Path) -> io::Result<T>,
-    ) -> io::Result<T> {
-        const RETRIES: usize = 4;
-        let mut attempt = || {
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
-            write(&self.directory)
-        };
-        for _ in 0..RETRIES {
-            match attempt() {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) if is_full(&error) && self.make_room(size)? => {}
-                result => return result,
-            }
-        }
-        attempt()
-    }
-
-    /// Evicts at least half of the entries. Returns `false`, having evicted none, if even all of
-    /// them wouldn't make room.
-    fn make_room(&self, size: u64) -> io::Result<bool> {
-        let used = self.usage()?.bytes;
-        let volume = rustix::fs::statvfs(&self.directory)?;
-        let free = volume.f_bavail.saturating_mul(volume.f_frsize);
-        if used == 0 || free.saturating_add(used) < size {
-            return Ok(false);
-        }
-        self.prune((used / 2).min(used.saturating_sub(size)))?;
-        Ok(true)
-    }
-
     /// A file that has no name: beside the cache, or else in the system's temporary directory.
     pub(crate) fn scratch_file(&self) -> io::Result<std::fs::File> {
         self.with_room(0, |directory| tempfile::tempfile_in(directory))
@@ -190,46 +117,113 @@ impl Cache {
         let Some(GitCredential { username, token, .. }) = credential else {
             return Ok(Digest::of(""));
         };
-        let salt = self.with_room(0, read_or_make_salt)?;
+        let salt = self.salt()?;
         Ok(Digest::of_parts([&salt, username.as_bytes(), token.expose_secret().as_bytes()]))
     }
 
-    pub(crate) fn get(&self, key: Digest) -> Option<Arc<Bundle>> {
-        if let Some(bundle) = self.shared.in_use.get(&key)
+    fn salt(&self) -> io::Result<Vec<u8>> {
+        #[cfg(feature = "object-store")]
+        if let Some(shared) = &self.shared_store {
+            return Ok(shared.salt.as_ref().to_vec());
+        }
+        self.with_room(0, read_or_make_salt)
+    }
+
+    /// A source at a pin, unless the cache lacks any of it or has it damaged. This blocks.
+    pub(crate) fn get(&self, at_pin: Digest) -> Option<Arc<Bundle>> {
+        if let Some(bundle) = self.shared.bundles.get(&at_pin)
             && bundle.is_sound()
         {
             return Some(bundle);
         }
-        let bundle = Bundle::open(&self.directory.join(key.to_string()), key, self).ok()?;
-        Some(self.share(key, bundle))
+        let index = self.read_index(at_pin).ok()?;
+        let packs = (0..index.packs.len()).map(|position| self.open_pack(&index, position));
+        let packs = packs.collect::<io::Result<_>>().ok()?;
+        Some(self.share(Bundle::new(index, packs)))
+    }
+
+    /// A source at the pin that was added last. This blocks.
+    pub(crate) fn latest(&self, key: &EntryKey) -> Option<Arc<Bundle>> {
+        self.get(std::fs::read_to_string(self.path(key.at_any_pin, LATEST)).ok()?.parse().ok()?)
     }
 
     /// Adds an entry. One that the volume has no room for serves this run, and is not kept.
-    pub(crate) fn put(&self, new: &NewBundle<'_>) -> Result<Arc<Bundle>, Failure> {
-        let size = new.file_list.distinct_bytes();
-        let bundle = match self.with_room(size, |directory| Bundle::write(directory, new, self)) {
+    pub(crate) fn put(&self, new: &NewBundle<'_>, budget: &Budget) -> Result<Arc<Bundle>, Failure> {
+        let layout = new.layout();
+        let written = self.with_room(layout.bytes, |directory| {
+            let bundle = layout.write(directory, self)?;
+            self.put_index(&new.key, &bundle.index).map(|index_bytes| (bundle, index_bytes))
+        });
+        match written {
+            Ok((bundle, index_bytes)) => {
+                let new_pack = bundle.packs.last().filter(|_| layout.bytes > 0);
+                budget.record_cached(new_pack.map(|pack| Pack::path(&self.directory, pack.key)));
+                budget.record_cached([self.path(new.key.at_pin, INDEX)]);
+                self.count_added(layout.bytes + index_bytes);
+                Ok(self.share(bundle))
+            }
             Err(error) if is_full(&error) || error.kind() == ErrorKind::NotFound => {
                 tracing::warn!(%error, "a source can't be cached");
-                Bundle::uncached(new, self)?
+                Ok(self.share(new.uncached(self)?))
             }
-            written => written?,
-        };
-        Ok(self.share(new.key, bundle))
-    }
-
-    /// Evicts some entries. This blocks.
-    pub(crate) fn evict(&self, keys: &[Digest]) {
-        for key in keys {
-            // If this fails, a later prune evicts the entry.
-            let _ = std::fs::remove_file(self.directory.join(key.to_string()));
+            Err(error) => Err(error.into()),
         }
     }
 
-    fn share(&self, key: Digest, bundle: Bundle) -> Arc<Bundle> {
+    fn read_index(&self, key: Digest) -> io::Result<Index> {
+        let file = File::open(self.path(key, INDEX))?;
+        let metadata = file.metadata()?;
+        eviction::mark_used(&file, &metadata)?;
+        let mut sealed = Vec::with_capacity(metadata.len().min(INDEX_BYTES) as usize);
+        file.take(INDEX_BYTES).read_to_end(&mut sealed)?;
+        Index::unseal(&sealed, key, &[])
+    }
+
+    /// Writes an index, which appears whole or not at all, and returns its size.
+    fn put_index(&self, key: &EntryKey, index: &Index) -> io::Result<u64> {
+        let sealed = index.seal(&[])?;
+        self.with_room(sealed.len() as u64, |directory| {
+            let mut staged = NamedTempFile::new_in(directory)?;
+            staged.as_file_mut().write_all(&sealed)?;
+            staged.persist(self.path(key.at_pin, INDEX)).map_err(|failed| failed.error)?;
+            // Half of this names no index, which only makes the next fetch a whole one.
+            std::fs::write(self.path(key.at_any_pin, LATEST), key.at_pin.to_string())
+        })?;
+        Ok(sealed.len() as u64)
+    }
+
+    fn open_pack(&self, index: &Index, position: usize) -> io::Result<Arc<Pack>> {
+        let (key, size) = index.packs[position];
+        match self.shared.packs.get(&key) {
+            Some(pack) if pack.is_sound() => Ok(pack),
+            _ => Pack::open((key, size), index.contents_in(position), self).map(Arc::new),
+        }
+    }
+
+    fn share(&self, bundle: Bundle) -> Arc<Bundle> {
+        for pack in &bundle.packs {
+            self.shared.packs.insert(pack.key, pack);
+        }
         let bundle = Arc::new(bundle);
-        self.shared.in_use.insert(key, &bundle);
+        self.shared.bundles.insert(bundle.index.key, &bundle);
         bundle
     }
+
+    fn path(&self, key: Digest, extension: &str) -> PathBuf {
+        self.directory.join(format!("{key}.{extension}"))
+    }
+}
+
+/// Without the feature there is no shared store.
+#[cfg(not(feature = "object-store"))]
+impl Cache {
+    pub(crate) async fn download(&self, _: EntryKey) -> bool {
+        false
+    }
+
+    pub(crate) async fn upload(&self, _: &Bundle) {}
+
+    pub(crate) fn upload_later(&self, _: &Arc<Bundle>) {}
 }
 
 impl std::fmt::Debug for Cache {
@@ -246,7 +240,7 @@ fn read_or_make_salt(directory: &Path) -> io::Result<Vec<u8>> {
     if !path.exists() {
         let mut salt = [0; 32];
         getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()))?;
-        let mut staged = tempfile::NamedTempFile::new_in(directory)?;
+        let mut staged = NamedTempFile::new_in(directory)?;
         staged.as_file_mut().write_all(&salt)?;
         // Of two processes, the first wins, and both read its salt.
         let _ = staged.persist_noclobber(&path);
@@ -254,6 +248,6 @@ fn read_or_make_salt(directory: &Path) -> io::Result<Vec<u8>> {
     std::fs::read(path)
 }
 
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "its entry in the cache is damaged")
 }

@@ -17,6 +17,11 @@ pub(crate) trait FileSource {
     /// Writes a file's content, or a link's target.
     fn copy(&self, file: NodeId, to: &mut dyn Write) -> Result<(), Failure>;
 
+    /// A file's id in git, if it is in a repository.
+    fn git_id(&self, _file: NodeId) -> Option<git2::Oid> {
+        None
+    }
+
     fn has(&self, file: NodeId) -> bool {
         self.size(file).is_some()
     }

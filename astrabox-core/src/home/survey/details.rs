@@ -75,7 +75,7 @@ impl Surveyor<'_> {
         let file = |(key, &FileState { digest, size, executable }): (&RelPath, _)| {
             let path = paths.get(key).copied().unwrap_or(key);
             let storage = Arc::new(FileInHome { home: home.clone(), path: at.join(path) });
-            let mut file = File::stored(storage, Stored { offset: 0, size, digest });
+            let mut file = File::stored(storage, Stored { size, digest });
             file.executable = executable;
             (path.clone(), file)
         };

@@ -7,11 +7,14 @@ use std::io::Write;
 use git2::Oid;
 
 use super::store::{ObjectStore, TreeEntry, root_tree};
+use crate::cache::KnownContents;
 use crate::failure::Failure;
 use crate::source::files::{Entry, FileSource, NodeId};
 
 pub(crate) struct CommitFiles<'a> {
     store: &'a dyn ObjectStore,
+    /// Files that needn't arrive.
+    known: &'a KnownContents,
     numbers: RefCell<Numbers>,
 }
 
@@ -23,10 +26,14 @@ struct Numbers {
 
 impl<'a> CommitFiles<'a> {
     /// `None` if the store lacks the commit.
-    pub(crate) fn open(store: &'a dyn ObjectStore, commit: Oid) -> Result<Option<Self>, Failure> {
+    pub(crate) fn open(
+        store: &'a dyn ObjectStore,
+        known: &'a KnownContents,
+        commit: Oid,
+    ) -> Result<Option<Self>, Failure> {
         let Some(root) = root_tree(store, commit)? else { return Ok(None) };
         let numbers = Numbers { ids: vec![root], by_id: HashMap::from([(root, NodeId::ROOT)]) };
-        Ok(Some(Self { store, numbers: RefCell::new(numbers) }))
+        Ok(Some(Self { store, known, numbers: RefCell::new(numbers) }))
     }
 
     /// The object that a node of this commit is.
@@ -50,10 +57,19 @@ impl FileSource for CommitFiles<'_> {
     }
 
     fn size(&self, file: NodeId) -> Option<u64> {
-        self.store.size(self.object_id(file))
+        let id = self.object_id(file);
+        self.known.size(id).or_else(|| self.store.size(id))
     }
 
     fn copy(&self, file: NodeId, to: &mut dyn Write) -> Result<(), Failure> {
-        self.store.copy_blob(self.object_id(file), to)
+        let id = self.object_id(file);
+        match self.known.copy(id, to) {
+            Some(copied) => Ok(copied?),
+            None => self.store.copy_blob(id, to),
+        }
+    }
+
+    fn git_id(&self, file: NodeId) -> Option<Oid> {
+        Some(self.object_id(file))
     }
 }

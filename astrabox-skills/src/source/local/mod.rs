@@ -6,6 +6,7 @@ mod ignored;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use astrabox_core::audit::FetchedFrom;
 use astrabox_core::diagnostic::{Code, Invalid};
 use astrabox_core::files::Digest;
 use astrabox_core::internal::{SourceRequest, Storage};
@@ -15,7 +16,7 @@ use git2::{ObjectType, Oid, RepositoryOpenFlags};
 
 use crate::access::Access;
 use crate::budget::Budget;
-use crate::cache::{Bundle, Cache, NewBundle};
+use crate::cache::{Cache, EntryKey, KnownContents, NewBundle};
 use crate::failure::Failure;
 use crate::fetched::Fetched;
 use crate::lock::Locked;
@@ -138,7 +139,8 @@ impl LocalReader<'_> {
             let message = format!("the repository can't be read: {}", error.message());
             Failure::permanent(message, "check it with `git fsck`")
         })?;
-        let files = CommitFiles::open(&objects, object_id(&locked.pin)?)?;
+        let known = KnownContents::default();
+        let files = CommitFiles::open(&objects, &known, object_id(&locked.pin)?)?;
         let files = files.ok_or_else(|| {
             Failure::not_found("the repository has no such commit", "check the id")
         })?;
@@ -158,15 +160,17 @@ impl LocalReader<'_> {
             let message = "the repository lacks some of its objects";
             return Err(Failure::permanent(message, "use a whole clone"));
         }
+        let unnamed = Digest::of("");
         let new = NewBundle {
-            key: Digest::of(""),
+            key: EntryKey { scope: unnamed, at_any_pin: unnamed, at_pin: unnamed },
             file_list: &file_list,
             source,
+            known: &KnownContents::default(),
             route: &Route::default(),
         };
-        let bundle = Arc::new(Bundle::uncached(&new, self.cache)?);
+        let bundle = Arc::new(new.uncached(self.cache)?);
         let storage: Arc<dyn Storage> = bundle.clone();
-        Ok(Fetched::new(request, &bundle, &storage, locked, self.budget))
+        Ok(Fetched::new(request, &bundle, &storage, locked, FetchedFrom::Local, self.budget))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The fetches that are under way in one process: one at a time for each repository, and a bounded
+//! The fetches that are under way in one process: one at a time for the same sources, and a bounded
 //! number in all, shared fairly between callers.
 
 use std::collections::HashMap;
@@ -20,13 +20,14 @@ const FETCHES: usize = 128;
 const FETCHES_OF_A_CALLER: usize = 32;
 
 pub(crate) struct InFlight {
-    /// By repository and credential.
-    repositories: WeakMap<Digest, tokio::sync::Mutex<SharedResults>>,
+    /// By repository, credential and what is wanted there, so that a small path never waits for a
+    /// large one.
+    sources: WeakMap<Digest, tokio::sync::Mutex<SharedResults>>,
     callers: WeakMap<String, Semaphore>,
     all: Arc<Semaphore>,
 }
 
-/// The right to fetch from one repository, until it is dropped.
+/// The right to fetch some sources of one repository, until it is dropped.
 pub(super) struct FetchPermit {
     pub shared: OwnedMutexGuard<SharedResults>,
     _permits: [OwnedSemaphorePermit; 2],
@@ -50,7 +51,7 @@ pub(super) struct SharedResult<T> {
 impl Default for InFlight {
     fn default() -> Self {
         Self {
-            repositories: WeakMap::default(),
+            sources: WeakMap::default(),
             callers: WeakMap::default(),
             all: Arc::new(Semaphore::new(FETCHES)),
         }
@@ -60,22 +61,22 @@ impl Default for InFlight {
 impl InFlight {
     pub(super) async fn acquire(
         &self,
-        repository: Digest,
+        sources: Digest,
         caller: &str,
     ) -> Result<FetchPermit, Failure> {
-        let repository = self.repositories.get_or_create(repository, tokio::sync::Mutex::default);
+        let sources = self.sources.get_or_create(sources, tokio::sync::Mutex::default);
         let caller =
             self.callers.get_or_create(caller.to_owned(), || Semaphore::new(FETCHES_OF_A_CALLER));
         // Neither is held while the other is waited for. Otherwise a caller at their limit would
         // block a repository for everyone, or one slow repository would use up a caller's share.
         let (shared, callers_permit) = loop {
-            let shared = repository.clone().lock_owned().await;
+            let shared = sources.clone().lock_owned().await;
             if let Ok(permit) = caller.clone().try_acquire_owned() {
                 break (shared, permit);
             }
             drop(shared);
             let permit = caller.clone().acquire_owned().await.map_err(Failure::internal)?;
-            if let Ok(shared) = repository.clone().try_lock_owned() {
+            if let Ok(shared) = sources.clone().try_lock_owned() {
                 break (shared, permit);
             }
         };

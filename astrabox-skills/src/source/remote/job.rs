@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use astrabox_core::audit::FetchedFrom;
 use astrabox_core::files::Digest;
 use astrabox_core::internal::{SourceRequest, Want};
 use astrabox_core::net::{HttpUrl, Pin, Revision};
 use astrabox_core::secret::GitCredential;
 use astrabox_egress::Policy;
 use astrabox_egress::internal::Client;
+use futures_util::{StreamExt, stream};
+use tracing::{Instrument, info_span};
 
 use super::in_flight::{SharedResult, SharedResults};
 use super::round::{Destination, Outcome, Wanted};
 use super::{commit, download};
 use crate::access::Access;
 use crate::budget::Budget;
-use crate::cache::Bundle;
+use crate::cache::{Bundle, EntryKey};
 use crate::failure::Failure;
 use crate::fetcher::Fetcher;
 use crate::lock::Locked;
@@ -44,6 +47,14 @@ struct Task<'a> {
     request: &'a SourceRequest,
     locked: Option<Locked>,
     outcome: Option<Result<Arc<Bundle>, Failure>>,
+    from: FetchedFrom,
+}
+
+/// What one source came to.
+pub(crate) struct Got {
+    pub bundle: Arc<Bundle>,
+    pub locked: Locked,
+    pub from: FetchedFrom,
 }
 
 impl<'a> Job<'a> {
@@ -65,9 +76,12 @@ impl<'a> Job<'a> {
                 unblock(move || Ok(cache.credential_digest(Some(&credential))?)).await?
             }
         };
-        let task = |&request: &&'a SourceRequest| match access.locked(request) {
-            Ok(locked) => Task { request, locked, outcome: None },
-            Err(failure) => Task { request, locked: None, outcome: Some(Err(failure)) },
+        let task = |&request: &&'a SourceRequest| {
+            let open = Task { request, locked: None, outcome: None, from: FetchedFrom::Host };
+            match access.locked(request) {
+                Ok(locked) => Task { locked, ..open },
+                Err(failure) => Task { outcome: Some(Err(failure)), ..open },
+            }
         };
         let kind = [u8::from(requests[0].source.is_archive())];
         Ok(Self {
@@ -76,7 +90,11 @@ impl<'a> Job<'a> {
             access,
             policy: access.policy_for(requests[0]),
             credential,
-            destination: Destination { cache: fetcher.cache.clone(), budget },
+            destination: Destination {
+                cache: fetcher.cache.clone(),
+                budget,
+                known: Arc::default(),
+            },
             scope: Digest::of_parts([
                 repository.identity().as_bytes(),
                 credential_digest.as_ref(),
@@ -87,8 +105,12 @@ impl<'a> Job<'a> {
         })
     }
 
+    pub(crate) fn has_credential(&self) -> bool {
+        self.credential.is_some()
+    }
+
     /// Each request's files and pin, in the order of the requests.
-    pub(crate) async fn finish(mut self) -> Vec<Result<(Arc<Bundle>, Locked), Failure>> {
+    pub(crate) async fn finish(mut self) -> Vec<Result<Got, Failure>> {
         let limit = self.fetcher.timeouts.total;
         let unfinished = match tokio::time::timeout(limit, self.run()).await {
             Err(_) => Failure::transient(format!("the fetch timed out after {limit:?}")),
@@ -99,8 +121,9 @@ impl<'a> Job<'a> {
                 "go online; once a source is prepared and locked, it needs no network",
             ),
         };
+        self.share_with_fleet().await;
         let result = |task: Task<'_>| match (task.outcome, task.locked) {
-            (Some(Ok(bundle)), Some(locked)) => Ok((bundle, locked)),
+            (Some(Ok(bundle)), Some(locked)) => Ok(Got { bundle, locked, from: task.from }),
             (Some(Err(failure)), _) => Err(failure),
             _ => Err(unfinished.clone()),
         };
@@ -108,11 +131,15 @@ impl<'a> Job<'a> {
     }
 
     async fn run(&mut self) -> Result<(), Failure> {
-        self.read_cache().await?;
+        self.read_cache(FetchedFrom::Cache).await?;
         if self.access.offline || self.open_tasks().next().is_none() {
             return Ok(());
         }
-        let mut permit = self.fetcher.in_flight.acquire(self.scope, &self.access.caller).await?;
+        let sources: BTreeSet<String> =
+            self.open_tasks().map(|(_, task)| task.request.key()).collect();
+        let sources = Digest::of_parts([self.scope, Digest::of_parts(sources)]);
+        let waiting = self.fetcher.in_flight.acquire(sources, &self.access.caller);
+        let mut permit = waiting.instrument(info_span!("queue")).await?;
         self.adopt(&permit.shared);
         let open: Vec<usize> = self.open_tasks().map(|(index, _)| index).collect();
         // A commit that came from this Agent's lock says nothing of where the branch is now.
@@ -194,16 +221,61 @@ impl<'a> Job<'a> {
                 Want::Listed(_) => "listed",
                 Want::Markdown(_) => "Markdown",
             };
-            let key =
-                Digest::of_parts([&self.scope.to_string(), pin.as_str(), kind, path.as_str()]);
+            let taken = [request.plugin_name().unwrap_or_default(), path.as_str()];
+            let key = EntryKey {
+                scope: self.scope,
+                at_any_pin: Digest::of_parts([self.scope, Digest::of_parts(taken)]),
+                at_pin: Digest::of_parts([
+                    self.scope,
+                    Digest::of_parts([pin.as_str(), kind, path.as_str()]),
+                ]),
+            };
             let selection = Selection::new(request, path.clone());
             by_pin.entry(pin.clone()).or_default().push(Wanted { task, key, selection });
         }
         by_pin
     }
 
-    async fn read_cache(&mut self) -> Result<(), Failure> {
-        let Destination { cache, budget } = self.destination.clone();
+    /// Takes what this machine's cache has, and then what the fleet's has.
+    async fn read_caches(&mut self) -> Result<(), Failure> {
+        /// Entries that are downloaded at once.
+        const DOWNLOADS: usize = 8;
+        self.read_cache(FetchedFrom::Cache).await?;
+        let cache = &self.destination.cache;
+        let downloads: Vec<_> = self
+            .wanted()
+            .into_values()
+            .flatten()
+            .map(|wanted| cache.download(wanted.key))
+            .collect();
+        let found: Vec<bool> = stream::iter(downloads).buffer_unordered(DOWNLOADS).collect().await;
+        if found.contains(&true) {
+            self.read_cache(FetchedFrom::SharedStore).await?;
+        }
+        Ok(())
+    }
+
+    /// What was fetched is in the shared store before the job ends, so that another machine which
+    /// hears of its pin finds it there.
+    async fn share_with_fleet(&self) {
+        const UPLOADS: usize = 8;
+        let Destination { cache, budget, .. } = &self.destination;
+        if self.access.offline || budget.check().is_err() {
+            return;
+        }
+        let mut uploads = Vec::new();
+        for Task { outcome, from, .. } in &self.tasks {
+            match (outcome, from) {
+                (Some(Ok(bundle)), FetchedFrom::Host) => uploads.push(cache.upload(bundle)),
+                (Some(Ok(bundle)), _) => cache.upload_later(bundle),
+                _ => {}
+            }
+        }
+        stream::iter(uploads).buffer_unordered(UPLOADS).collect::<()>().await;
+    }
+
+    async fn read_cache(&mut self, from: FetchedFrom) -> Result<(), Failure> {
+        let Destination { cache, budget, .. } = self.destination.clone();
         let wanted = self.wanted();
         let policy = self.policy.clone();
         let rules = self.access.rules.clone();
@@ -212,7 +284,7 @@ impl<'a> Job<'a> {
             let mut outcomes = Vec::new();
             for Wanted { task, key, .. } in wanted.into_values().flatten() {
                 budget.check()?;
-                let Some(bundle) = cache.get(key) else { continue };
+                let Some(bundle) = cache.get(key.at_pin) else { continue };
                 match bundle.index.route.check(&policy, &rules) {
                     Ok(()) => outcomes.push((task, bundle.charge(&budget).map(|()| bundle))),
                     Err(refusal) if offline => outcomes.push((task, Err(refusal))),
@@ -222,7 +294,9 @@ impl<'a> Job<'a> {
             }
             Ok(outcomes)
         };
-        self.record(unblock(read).await?);
+        let outcomes = unblock(read).await?;
+        outcomes.iter().for_each(|(task, _)| self.tasks[*task].from = from);
+        self.record(outcomes);
         Ok(())
     }
 
@@ -236,25 +310,27 @@ impl<'a> Job<'a> {
         if self.tasks.iter().all(|task| task.request.source.is_archive()) {
             return (self.fetch_archive(&mut http).await, http.route());
         }
-        let Destination { cache, budget } = self.destination.clone();
+        let Destination { cache, budget, .. } = self.destination.clone();
         let objects = Objects::new(cache, object_memory.clone(), budget);
         let mut session = Session::new(Transport::new(http, self.url.clone()), objects);
         (self.fetch_commits(&mut session).await, session.route())
     }
 
     async fn fetch_archive(&mut self, http: &mut Http) -> Result<(), Failure> {
-        self.read_cache().await?;
+        self.read_caches().await?;
         if self.open_tasks().next().is_none() {
             return Ok(());
         }
-        let packed = download::download(http, self.url, &self.destination.cache).await?;
+        let packed = download::download(http, self.url, &self.destination.cache)
+            .instrument(info_span!("download"))
+            .await?;
         for task in self.tasks.iter_mut().filter(|task| task.outcome.is_none()) {
             match Locked::at_digest(&packed.digest, task.locked.take()) {
                 Ok(locked) => task.locked = Some(locked),
                 Err(failure) => task.outcome = Some(Err(failure)),
             }
         }
-        self.read_cache().await?;
+        self.read_cache(FetchedFrom::Host).await?;
         let Some((_, wanted)) = self.wanted().pop_first() else { return Ok(()) };
         let destination = self.destination.clone();
         let route = http.route();
@@ -271,7 +347,7 @@ impl<'a> Job<'a> {
     async fn fetch_commits(&mut self, session: &mut Session) -> Result<(), Failure> {
         self.destination.budget.check()?;
         self.resolve_revisions(session).await?;
-        self.read_cache().await?;
+        self.read_caches().await?;
         for (pin, wanted) in self.wanted() {
             let outcomes = commit::fetch(session, &pin, wanted, &self.destination).await;
             self.record(outcomes);
@@ -288,7 +364,7 @@ impl<'a> Job<'a> {
         if revisions.is_empty() {
             return Ok(());
         }
-        let refs = session.list(revisions).await?;
+        let refs = session.list(revisions).instrument(info_span!("refs")).await?;
         let commit_of = |name: &str| refs.commit_of(name);
         for task in self.tasks.iter_mut().filter(|task| is_unresolved(task)) {
             match git::resolve(&task.request.source.revision, &commit_of) {

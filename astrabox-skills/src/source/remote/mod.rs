@@ -8,5 +8,5 @@ mod refetch;
 mod round;
 
 pub(crate) use in_flight::InFlight;
-pub(crate) use job::Job;
+pub(crate) use job::{Got, Job};
 pub(crate) use refetch::Refetching;

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use astrabox_core::files::Digest;
-
 use crate::budget::Budget;
-use crate::cache::{Bundle, Cache, NewBundle};
+use crate::cache::{Bundle, Cache, EntryKey, KnownContents, NewBundle};
 use crate::failure::Failure;
 use crate::source::files::{FileSource, NodeId};
 use crate::source::http::Route;
@@ -18,7 +16,7 @@ pub(super) struct Wanted {
     /// The index of the job's task that it is for.
     pub task: usize,
     /// Its key in the cache.
-    pub key: Digest,
+    pub key: EntryKey,
     pub selection: Selection,
 }
 
@@ -38,6 +36,8 @@ pub(super) struct Round {
 pub(super) struct Destination {
     pub cache: Cache,
     pub budget: Arc<Budget>,
+    /// What the cache has of earlier commits.
+    pub known: Arc<KnownContents>,
 }
 
 impl Destination {
@@ -65,12 +65,8 @@ impl Destination {
         // All are counted before any is written.
         for (wanted, file_list) in &complete {
             self.budget.check()?;
-            self.budget.record_cached(wanted.key);
-            let new = NewBundle { key: wanted.key, file_list, source, route };
-            round.done.push((wanted.task, self.cache.put(&new)));
-        }
-        if !complete.is_empty() {
-            self.cache.keep_within_bound();
+            let new = NewBundle { key: wanted.key, file_list, source, known: &self.known, route };
+            round.done.push((wanted.task, self.cache.put(&new, &self.budget)));
         }
         self.budget.check().map(|()| round)
     }

@@ -52,8 +52,6 @@ pub(crate) struct FileList {
     /// Each Skill's or plugin's directory.
     pub roots: Vec<RelPath>,
     files: BTreeMap<RelPath, Blob>,
-    /// The size of the files, with equal ones counted once.
-    distinct_bytes: u64,
     /// What couldn't be taken, each with the reason.
     pub skipped: Vec<(RelPath, String)>,
     /// What has yet to arrive. Unless that is nothing, the other fields are incomplete.
@@ -140,10 +138,7 @@ impl<'a> Walker<'a> {
             total += size;
             let is_pointer = match is_pointer_by_id.entry(blob.id) {
                 hash_map::Entry::Occupied(known) => *known.get(),
-                hash_map::Entry::Vacant(new) => {
-                    file_list.distinct_bytes += size;
-                    *new.insert(self.is_lfs_pointer(blob.id, size)?)
-                }
+                hash_map::Entry::Vacant(new) => *new.insert(self.is_lfs_pointer(blob.id, size)?),
             };
             if is_pointer {
                 let message = format!("`{path}` is a Git LFS pointer");
@@ -168,9 +163,5 @@ impl<'a> Walker<'a> {
 impl FileList {
     pub(crate) fn files(&self) -> impl Iterator<Item = (&RelPath, &Blob)> {
         self.files.iter()
-    }
-
-    pub(crate) fn distinct_bytes(&self) -> u64 {
-        self.distinct_bytes
     }
 }

@@ -16,6 +16,9 @@ use crate::source::files::{Entry, Mode, NodeId};
 /// billions.
 const STEPS: usize = 10 * limits::FILES;
 
+/// How many blobs of one directory are asked for one by one.
+const SINGLE_BLOBS: usize = 2000;
+
 /// A file or a directory of the source.
 #[derive(Clone)]
 pub(super) struct Node {
@@ -37,11 +40,11 @@ pub(super) struct Walk<'w, 'a> {
     pub found: FileList,
 }
 
-/// Whether every blob of a file or a directory has arrived.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Arrival {
-    Complete,
-    Incomplete,
+/// Which blobs of a file or a directory have arrived.
+#[derive(Default)]
+struct Arrival {
+    present: usize,
+    lacking: Vec<NodeId>,
 }
 
 impl<'w, 'a> Walk<'w, 'a> {
@@ -112,41 +115,61 @@ impl<'w, 'a> Walk<'w, 'a> {
         Ok(blob)
     }
 
-    /// Lists a file or a directory at `path`, and asks for it as one object if any of it is
-    /// lacking.
+    /// Lists a file or a directory at `path`, and asks for what is lacking of it. If that is nearly
+    /// all, it asks for the directory as one object.
     pub(super) fn take(&mut self, path: &RelPath, node: &Node) -> Result<(), Failure> {
-        if self.list(path, node)? == Arrival::Incomplete {
+        let mut arrival = Arrival::default();
+        self.list(path, node, &mut arrival)?;
+        if arrival.lacking.len() <= SINGLE_BLOBS.min(4 * arrival.present) {
+            self.found.missing.extend(arrival.lacking);
+        } else {
             self.found.missing.insert(node.id);
         }
         Ok(())
     }
 
-    fn list(&mut self, path: &RelPath, node: &Node) -> Result<Arrival, Failure> {
-        let Mode::File { executable } = node.mode else { return self.list_directory(path, node) };
+    fn list(&mut self, path: &RelPath, node: &Node, arrival: &mut Arrival) -> Result<(), Failure> {
+        let Mode::File { executable } = node.mode else {
+            return self.list_directory(path, node, arrival);
+        };
         self.found.files.insert(path.clone(), Blob { id: node.id, executable });
         if self.found.files.len() > self.selection.files_counted {
             self.selection.files_counted += 1;
             self.walker.budget.spend(Cost::Files, 1)?;
         }
-        Ok(if self.walker.source.has(node.id) { Arrival::Complete } else { Arrival::Incomplete })
+        if self.walker.source.has(node.id) {
+            arrival.present += 1;
+        } else {
+            arrival.lacking.push(node.id);
+        }
+        Ok(())
     }
 
-    fn list_directory(&mut self, path: &RelPath, directory: &Node) -> Result<Arrival, Failure> {
+    fn list_directory(
+        &mut self,
+        path: &RelPath,
+        directory: &Node,
+        arrival: &mut Arrival,
+    ) -> Result<(), Failure> {
         if self.open_directories.contains(&directory.real_path) {
             return Err(link_loops(path));
         }
         self.open_directories.push(directory.real_path.clone());
-        let arrival = self.list_children(path, directory);
+        let listed = self.list_children(path, directory, arrival);
         self.open_directories.pop();
-        arrival
+        listed
     }
 
-    fn list_children(&mut self, path: &RelPath, directory: &Node) -> Result<Arrival, Failure> {
-        let mut arrival = Arrival::Complete;
+    fn list_children(
+        &mut self,
+        path: &RelPath,
+        directory: &Node,
+        arrival: &mut Arrival,
+    ) -> Result<(), Failure> {
         for entry in self.children(path, directory)?.iter() {
             let (child_path, node) = child(path, directory, entry)?;
             match node.mode {
-                Mode::Link if !self.walker.source.has(node.id) => arrival = Arrival::Incomplete,
+                Mode::Link if !self.walker.source.has(node.id) => arrival.lacking.push(node.id),
                 // The target lies elsewhere, so it is asked for on its own.
                 Mode::Link | Mode::Submodule => match self.follow(node) {
                     Ok(Some(target)) => self.take(&child_path, &target)?,
@@ -156,14 +179,10 @@ impl<'w, 'a> Walk<'w, 'a> {
                     }
                     Err(failure) => return Err(failure),
                 },
-                Mode::File { .. } | Mode::Directory => {
-                    if self.list(&child_path, &node)? == Arrival::Incomplete {
-                        arrival = Arrival::Incomplete;
-                    }
-                }
+                Mode::File { .. } | Mode::Directory => self.list(&child_path, &node, arrival)?,
             }
         }
-        Ok(arrival)
+        Ok(())
     }
 }
 
