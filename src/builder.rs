@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use astrabox_core::audit::Audit;
 use astrabox_core::program::{AgentProgram, Registry};
 use astrabox_core::secret::{StaticVault, Vault};
 use astrabox_egress::Dialer;
@@ -24,6 +25,7 @@ pub struct Builder {
     programs: Registry,
     vault: Option<Arc<dyn Vault>>,
     catalog: Option<Arc<dyn Catalog>>,
+    audit: Audit,
 }
 
 impl Builder {
@@ -69,9 +71,14 @@ impl Builder {
         Self { catalog, ..self }
     }
 
+    /// Reports each save, fetch, apply and claim to this audit.
+    pub fn audit(self, audit: Audit) -> Self {
+        Self { audit, ..self }
+    }
+
     /// Makes the [`AstraBox`]. Fails only if there is no cache and no temporary directory for one.
     pub fn build(self) -> io::Result<AstraBox> {
-        let Self { cache, local_root, timeouts, dialer, programs, vault, catalog } = self;
+        let Self { cache, local_root, timeouts, dialer, programs, vault, catalog, audit } = self;
         let cache = match cache {
             Some(cache) => cache,
             None => Cache::temporary()?,
@@ -82,6 +89,7 @@ impl Builder {
             dialer,
             vault: vault.unwrap_or_else(|| Arc::new(StaticVault::default())),
             catalog,
+            audit,
         })
     }
 }

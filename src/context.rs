@@ -12,6 +12,7 @@ use astrabox_skills::Lock;
 pub struct Context {
     pub(crate) target: Target,
     pub(crate) workspace: Option<String>,
+    pub(crate) sandbox: Option<String>,
     pub(crate) program: Option<String>,
     pub(crate) defaults: Selection,
     pub(crate) lock: Lock,
@@ -36,6 +37,11 @@ impl Context {
     /// Whose entries of the catalog the Agent may attach. The default is the caller's.
     pub fn workspace(self, workspace: impl Into<String>) -> Self {
         Self { workspace: Some(workspace.into()), ..self }
+    }
+
+    /// Names the sandbox in [audit events](crate::audit). It changes nothing that is written.
+    pub fn sandbox(self, id: impl Into<String>) -> Self {
+        Self { sandbox: Some(id.into()), ..self }
     }
 
     /// The program, for documents that don't name one.
@@ -99,6 +105,11 @@ impl Context {
     /// The profile's network policy.
     pub fn policy(&self) -> Policy {
         Policy::new(&self.target.profile)
+    }
+
+    /// The caller, if one is named.
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        Some(self.target.caller.as_str()).filter(|caller| !caller.is_empty())
     }
 
     pub(crate) fn workspace_name(&self) -> &str {

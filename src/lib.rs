@@ -45,6 +45,7 @@
 //! | support another agent program | [`program`] |
 //! | offer servers and Skills for Agents to select | [`catalog`] |
 //! | save Agents, and keep sandboxes ready | [`store`], [`pool`] |
+//! | see who did what | [`audit`] |
 //!
 //! # Cargo features
 //!
@@ -58,6 +59,7 @@
 //! | `oauth` | signing in to MCP servers, in `mcp::oauth` |
 //! | `broker` | `mcp::broker`, an MCP client for an embedder that is itself the agent |
 //! | `litellm` | a LiteLLM gateway as the catalog |
+//! | `object-store` | a second tier for the [`Cache`], which a fleet shares |
 
 pub mod catalog;
 pub mod pool;
@@ -100,6 +102,7 @@ pub use store::{AgentStore, Agents, MemoryAgentStore};
 #[doc = include_str!("../docs/broker.md")]
 #[doc = include_str!("../docs/egress.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/observing.md")]
 #[doc = include_str!("../docs/operating.md")]
 #[doc = include_str!("../docs/programs.md")]
 #[doc = include_str!("../docs/proxy.md")]

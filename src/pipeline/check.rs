@@ -5,6 +5,7 @@ use astrabox_core::diagnostic::Diagnostics;
 use astrabox_core::internal::{Extensions, Grants};
 use astrabox_core::program::{AgentProgram, Declaration};
 use astrabox_egress::Egress;
+use tracing::{Instrument, info_span};
 
 use super::{AstraBox, hosts};
 use crate::{Context, catalog};
@@ -35,8 +36,11 @@ pub(super) async fn gather<'a>(
     }
     let program = astrabox.programs.program_of(&agent, problems);
     let declaration = program.map(|program| program.declaration());
-    let selected =
-        problems.absorb(catalog::select(astrabox.catalog(), &agent.catalog, context).await);
+    let selected = problems.absorb(
+        catalog::select(astrabox.catalog(), &agent.catalog, context)
+            .instrument(info_span!("catalog"))
+            .await,
+    );
     let extensions =
         problems.absorb(Extensions::gather(&agent, selected, declaration, &context.target));
     Wanted { agent, program, extensions }
@@ -49,10 +53,13 @@ pub(super) async fn permissions(
     context: &Context,
 ) -> (Permissions, Diagnostics) {
     let extensions = &wanted.extensions;
-    let (grants, credential_problems) =
-        extensions.check_credentials(&*astrabox.vault, &context.target).await;
-    let (egress, mut problems) =
-        hosts::of_agent(&astrabox.dialer, extensions, &grants, context).await;
+    let (grants, credential_problems) = extensions
+        .check_credentials(&*astrabox.vault, &context.target)
+        .instrument(info_span!("vault"))
+        .await;
+    let (egress, mut problems) = hosts::of_agent(&astrabox.dialer, extensions, &grants, context)
+        .instrument(info_span!("hosts"))
+        .await;
     problems.extend(credential_problems);
     (Permissions { egress, grants }, problems)
 }

@@ -36,6 +36,7 @@ fn of_context(context: &Context) -> Value {
         target,
         workspace,
         lock,
+        sandbox: _,
         program: _,
         defaults: _,
         pool_lock: _,

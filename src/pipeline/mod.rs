@@ -20,9 +20,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use astrabox_core::agent::Agent;
+use astrabox_core::audit::Audit;
 use astrabox_core::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use astrabox_core::document::Document;
-use astrabox_core::internal::check_portability;
+use astrabox_core::files::Digest;
+use astrabox_core::internal::{Recorder, check_portability};
 use astrabox_core::net::TrustedRoots;
 use astrabox_core::plan::Plan;
 use astrabox_core::program::Registry;
@@ -31,6 +33,7 @@ use astrabox_egress::Dialer;
 use astrabox_skills::Lock;
 use astrabox_skills::internal::Fetcher;
 use futures_util::future::join;
+use tracing::{Instrument, info_span};
 
 use crate::catalog::Catalog;
 use crate::{Builder, Context};
@@ -47,6 +50,7 @@ pub struct AstraBox {
     pub(crate) dialer: Dialer,
     pub(crate) vault: Arc<dyn Vault>,
     pub(crate) catalog: Option<Arc<dyn Catalog>>,
+    pub(crate) audit: Audit,
 }
 
 impl AstraBox {
@@ -69,7 +73,11 @@ impl AstraBox {
         context: &Context,
     ) -> Result<Checked, Diagnostics> {
         let (agent, problems) = Agent::read(document, context.program.as_deref())?;
-        match self.check_agent(agent, problems, context).await {
+        match self
+            .check_agent(agent, problems, context)
+            .instrument(info_span!("check", tenant = context.tenant()))
+            .await
+        {
             Ok(checked) => Ok(checked.located_in(document)),
             Err(problems) => Err(document.locate(problems)),
         }
@@ -79,14 +87,18 @@ impl AstraBox {
     pub async fn recheck(&self, agent: &Agent, context: &Context) -> Result<Checked, Diagnostics> {
         let problems = agent.check_rules();
         stop_if_past_limit(&problems)?;
-        self.check_agent(agent.clone(), problems, context).await
+        self.check_agent(agent.clone(), problems, context)
+            .instrument(info_span!("check", tenant = context.tenant()))
+            .await
     }
 
     /// Checks an Agent again, since hosts, profiles and catalogs change, and fetches what it names.
     pub async fn prepare(&self, agent: &Agent, context: &Context) -> Result<Prepared, Diagnostics> {
         let problems = agent.check_rules();
         stop_if_past_limit(&problems)?;
-        self.prepare_agent(agent.clone(), problems, context).await
+        self.prepare_agent(agent.clone(), problems, context)
+            .instrument(info_span!("prepare", tenant = context.tenant()))
+            .await
     }
 
     /// Checks and prepares in one go, so that the problems of both come at once.
@@ -96,10 +108,32 @@ impl AstraBox {
         context: &Context,
     ) -> Result<Prepared, Diagnostics> {
         let (agent, problems) = Agent::read(document, context.program.as_deref())?;
-        match self.prepare_agent(agent, problems, context).await {
+        match self
+            .prepare_agent(agent, problems, context)
+            .instrument(info_span!("prepare", tenant = context.tenant()))
+            .await
+        {
             Ok(prepared) => Ok(prepared.located_in(document)),
             Err(problems) => Err(document.locate(problems)),
         }
+    }
+
+    /// The [`input_fingerprint`](Checked::input_fingerprint) of an Agent that is still allowed. Its
+    /// sources' hosts aren't looked up, since what is cached needs none of them.
+    pub(crate) async fn allowed_inputs(
+        &self,
+        agent: &Agent,
+        context: &Context,
+    ) -> Result<Digest, Diagnostics> {
+        let mut problems = agent.check_rules();
+        stop_if_past_limit(&problems)?;
+        let wanted = check::gather(self, agent.clone(), context, &mut problems).await;
+        let permissions = problems.absorb(check::permissions(self, &wanted, context).await);
+        problems.into_result(wanted.fingerprint(&permissions, context))
+    }
+
+    pub(crate) fn recorder(&self, context: &Context) -> Recorder {
+        Recorder::new(&self.audit, &context.target.caller, context.sandbox.as_deref())
     }
 
     /// An Agent is checked by planning it, so that what is accepted and what is written can't
@@ -151,7 +185,8 @@ impl AstraBox {
             self.finish(wanted, permissions, sources, problems, context).await?;
         let plan =
             plan.ok_or_else(|| Diagnostic::internal("an Agent without a program was prepared"))?;
-        Ok(Prepared { checked, plan, lock, target: context.target.clone() })
+        let plan = plan.recorded_by(self.recorder(context));
+        Ok(Prepared { checked, plan, lock, context: context.clone() })
     }
 
     /// A sandbox behind a proxy trusts what the dialer does, unless its context says otherwise.
@@ -186,7 +221,9 @@ impl AstraBox {
         let mut gateway_servers = extensions.gateway_servers.clone();
         let mut plan = None;
         if let Some(program) = program {
-            let planned = problems.absorb(plan::build(self, program, &resolved, context).await);
+            let planned = problems.absorb(
+                plan::build(self, program, &resolved, context).instrument(info_span!("plan")).await,
+            );
             egress.merge(planned.egress);
             gateway_servers.extend_from_slice(planned.plan.plugin_gateway_servers());
             plan = Some(planned.plan);

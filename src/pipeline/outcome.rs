@@ -8,12 +8,14 @@ use astrabox_core::diagnostic::Diagnostics;
 use astrabox_core::document::Document;
 use astrabox_core::files::Digest;
 use astrabox_core::internal::{Extensions, Inventory};
-use astrabox_core::plan::{Plan, Resolved, Target};
+use astrabox_core::plan::{Plan, Resolved};
 use astrabox_core::program::SandboxSetup;
 use astrabox_core::review::Comparison;
 use astrabox_egress::export::EffectivePolicy;
 use astrabox_egress::{Egress, Policy};
 use astrabox_skills::Lock;
+
+use crate::Context;
 
 /// An Agent that is valid and allowed. It dereferences to the [`Agent`], which serializes to its
 /// normal form for storing.
@@ -32,7 +34,7 @@ pub struct Checked {
 
 impl Checked {
     /// Gives each warning its line and column.
-    pub(super) fn located_in(self, document: &Document) -> Self {
+    pub(crate) fn located_in(self, document: &Document) -> Self {
         Self { warnings: document.locate(self.warnings), ..self }
     }
 
@@ -103,8 +105,7 @@ pub struct Prepared {
     pub(super) checked: Checked,
     pub(super) plan: Plan,
     pub(super) lock: Lock,
-    /// The sandbox that it was prepared for.
-    pub(super) target: Target,
+    pub(super) context: Context,
 }
 
 impl Prepared {
@@ -129,13 +130,19 @@ impl Prepared {
 
     /// All that the Agent's sandbox may reach, for a proxy of your own or a network policy.
     pub fn effective_policy(&self) -> EffectivePolicy {
-        EffectivePolicy::new(&Policy::new(&self.target.profile), self.egress())
+        EffectivePolicy::new(&Policy::new(&self.context.target.profile), self.egress())
     }
 
     /// What differs from an older preparation, of this Agent or of another. It needs no home, and
     /// covers what no home holds: the sandbox's hosts and secrets, and servers behind the gateway.
     pub fn changes_since(&self, older: &Self) -> Comparison {
         self.inventory().changes_since(&older.inventory())
+    }
+
+    /// The context that it was prepared in, with its lock. To give one sandbox of a pool its own
+    /// listener or its name, set those in this, and prepare again: nothing is fetched.
+    pub fn context(&self) -> Context {
+        self.context.clone().lock(self.context.lock.clone().with(&self.lock))
     }
 
     /// The commit or the digest of each source.
@@ -155,10 +162,11 @@ impl std::ops::Deref for Prepared {
 #[cfg(feature = "proxy")]
 impl From<&Prepared> for astrabox_egress::proxy::Rules {
     fn from(prepared: &Prepared) -> Self {
-        let Target { profile, caller, gateway, proxy, .. } = &prepared.target;
-        let mut rules = Self::new(Policy::new(profile), prepared.egress(), &prepared.plan.sandbox)
-            .tenant(caller);
-        for url in gateway.iter().chain(proxy.as_ref().map(|proxy| proxy.url())) {
+        let target = &prepared.context.target;
+        let policy = Policy::new(&target.profile);
+        let mut rules =
+            Self::new(policy, prepared.egress(), &prepared.plan.sandbox).tenant(&target.caller);
+        for url in target.gateway.iter().chain(target.proxy.as_ref().map(|proxy| proxy.url())) {
             rules = rules.never_dial(url.endpoint().clone());
         }
         rules

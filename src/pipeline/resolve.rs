@@ -11,6 +11,7 @@ use astrabox_core::program::Declaration;
 use astrabox_egress::{Egress, Purpose};
 use astrabox_skills::Lock;
 use astrabox_skills::internal::{Access, Fetched, read_parts, read_plugins, read_skills};
+use tracing::{Instrument, info_span};
 
 use super::AstraBox;
 use super::check::Wanted;
@@ -74,7 +75,7 @@ pub(super) async fn read(
         let read_one = |fetched| ReadSource::new(fetched, program.as_ref(), &mut problems);
         (fetched.into_iter().map(read_one).collect(), problems)
     };
-    match tokio::task::spawn_blocking(read_all).await {
+    match tokio::task::spawn_blocking(read_all).instrument(info_span!("read")).await {
         Ok((read, problems)) => (read, point_to_lock(problems, requests, &access.lock)),
         Err(panic) => (Vec::new(), Diagnostic::internal(panic).into()),
     }
@@ -117,6 +118,7 @@ pub(super) fn access(astrabox: &AstraBox, wanted: &Wanted<'_>, context: &Context
         lock: Arc::new(context.pool_lock.clone().with(&context.lock)),
         is_lock_complete: context.is_locked,
         offline: context.offline,
+        recorder: astrabox.recorder(context),
     }
 }
 

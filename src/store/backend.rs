@@ -7,6 +7,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 /// Keeps records of text, each with a version. [`Agents`](super::Agents) puts the rules around it.
+///
+/// Deleting an Agent puts a record that holds nothing, so no record is ever removed.
 #[async_trait]
 pub trait AgentStore: Send + Sync {
     /// A record's version and text.
@@ -18,6 +20,39 @@ pub trait AgentStore: Send + Sync {
 
     /// Every record's id.
     async fn ids(&self) -> Result<Vec<String>, BackendError>;
+
+    /// The first `limit` records, in the order of their ids, of those after an id. By default this
+    /// reads all the ids and then each record; a database does it in one query.
+    async fn page(
+        &self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<StoredRecord>, BackendError> {
+        let mut ids = self.ids().await?;
+        ids.retain(|id| after.is_none_or(|after| id.as_str() > after));
+        ids.sort();
+        let mut records = Vec::new();
+        for id in ids {
+            if records.len() == limit {
+                break;
+            }
+            if let Some((version, text)) = self.get(&id).await? {
+                records.push(StoredRecord { id, version, text });
+            }
+        }
+        Ok(records)
+    }
+}
+
+/// One record of an [`AgentStore`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredRecord {
+    /// The Agent's id.
+    pub id: String,
+    /// The version that was last put.
+    pub version: u64,
+    /// The text that was last put.
+    pub text: String,
 }
 
 /// Keeps records until the process ends.

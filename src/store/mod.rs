@@ -2,26 +2,28 @@
 
 mod backend;
 mod extension;
+mod record;
+mod versions;
 
 use std::fmt;
 use std::sync::Arc;
 
 use astrabox_core::agent::Agent;
 use astrabox_core::diagnostic::{BackendError, Code, Diagnostic, Diagnostics, Pointer};
-use astrabox_core::document::Document;
-use astrabox_core::internal::parse_versioned;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use astrabox_skills::Lock;
+use serde::Serialize;
 
 use crate::catalog::{Catalog, Entries};
-use crate::{AstraBox, Checked, Context};
-pub use backend::{AgentStore, MemoryAgentStore};
+use crate::{AstraBox, Context};
+pub use backend::{AgentStore, MemoryAgentStore, StoredRecord};
 pub use extension::Extension;
+use record::Record;
 
-/// The version of a [`Record`]. The Agent in it has a version of its own.
-const RECORD_FORMAT: u32 = 1;
+/// How many records are read at once to look through all of them.
+const AUDIT_PAGE: usize = 256;
 
-/// The rules around an [`AgentStore`]: only a checked Agent is saved, and never over a newer one.
+/// The rules around an [`AgentStore`]: only a checked Agent is saved, with the pins of its sources,
+/// and never over a newer one. Cheap to make and to clone.
 #[derive(Clone)]
 pub struct Agents {
     astrabox: AstraBox,
@@ -32,21 +34,32 @@ pub struct Agents {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Saved {
-    /// How many times the Agent has been saved.
+    /// Each change of the Agent, or of its pins, adds one.
     pub version: u64,
     /// The Agent, in its normal form.
     pub agent: Agent,
     /// What the Agent's selection stood for when it was saved. Once the catalog is gone, this is
     /// all that can be shown of it.
     pub selected: Vec<Extension>,
+    /// Where this version's sources stand.
+    pub lock: Lock,
 }
 
-/// What the store holds for one Agent, as JSON.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    format: u32,
-    agent: Value,
-    selected: Vec<Extension>,
+/// Some Agents, in the order of their ids.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// Each Agent's id, with its latest version or the reason why that can't be read.
+    pub agents: Vec<(String, Result<Saved, Diagnostics>)>,
+    /// What to ask for the next page after. `None` on the last.
+    pub next: Option<String>,
+}
+
+impl Saved {
+    /// This context with the version's lock. Under it, every replica prepares the same bytes.
+    pub fn context(&self, context: &Context) -> Context {
+        context.clone().lock(context.lock.clone().with(&self.lock))
+    }
 }
 
 impl Agents {
@@ -55,45 +68,34 @@ impl Agents {
         Self { astrabox, store }
     }
 
-    /// Checks a document and saves it. `based_on` is the version that its author started from, or
-    /// `None` for a new Agent. Returns the new version.
-    pub async fn save(
-        &self,
-        id: &str,
-        based_on: Option<u64>,
-        document: &Document,
-        context: &Context,
-    ) -> Result<(u64, Checked), Diagnostics> {
-        let mut checked = self.astrabox.check(document, context).await?;
-        let agent = &mut checked.agent;
-        if !agent.catalog.is_empty() {
-            // So that the same ids in another catalog are never taken for these.
-            agent.catalog.provider = self.provider().map(str::to_owned);
-        }
-        let selected = extension::selected(agent, &self.entries(agent, context).await?);
-        let record = json!(Record { format: RECORD_FORMAT, agent: json!(agent), selected });
-
-        let version = based_on.unwrap_or(0).saturating_add(1);
-        let was_stored =
-            self.store.put(id, version, &record.to_string()).await.map_err(store_failed)?;
-        if !was_stored {
-            return Err(version_conflict(id, based_on).into());
-        }
-        Ok((version, checked))
+    /// The latest version of an Agent, to show. To prepare it, ask for it [`pinned`](Self::pinned).
+    pub async fn load(&self, id: &str) -> Result<Saved, Diagnostics> {
+        let latest = self.existing(id).await?;
+        latest.record.into_saved(latest.version)
     }
 
-    /// The latest version of an Agent.
-    pub async fn load(&self, id: &str) -> Result<Saved, Diagnostics> {
-        let Some((version, text)) = self.store.get(id).await.map_err(store_failed)? else {
-            let message = format!("there is no Agent `{id}`");
-            return Err(
-                Diagnostic::error(Code::NotFound, &Pointer::ROOT, message, "check its id").into()
-            );
-        };
-        let record: Record = parse_versioned(text.as_bytes(), RECORD_FORMAT).map_err(|error| {
-            store_failed(BackendError::permanent(format!("the record of `{id}` {error}")))
-        })?;
-        Ok(Saved { version, agent: Agent::from_stored(record.agent)?, selected: record.selected })
+    /// Up to `limit` Agents whose ids come after this one, or from the start.
+    pub async fn list(&self, after: Option<&str>, limit: usize) -> Result<Page, Diagnostics> {
+        let mut page = Page { agents: Vec::new(), next: after.map(str::to_owned) };
+        let limit = limit.max(1);
+        while page.agents.len() < limit {
+            let wanted = limit - page.agents.len();
+            let records =
+                self.store.page(page.next.as_deref(), wanted).await.map_err(store_failed)?;
+            page.next =
+                records.last().filter(|_| records.len() >= wanted).map(|last| last.id.clone());
+            for StoredRecord { id, version, text } in records {
+                match Record::parse(&id, &text) {
+                    Ok(record) if record.is_deleted() => {}
+                    Ok(record) => page.agents.push((id, record.into_saved(version))),
+                    Err(problem) => page.agents.push((id, Err(problem.into()))),
+                }
+            }
+            if page.next.is_none() {
+                break;
+            }
+        }
+        Ok(page)
     }
 
     /// An Agent's own extensions, and then those that it selects as the catalog has them now.
@@ -125,19 +127,24 @@ impl Agents {
     pub async fn audit(&self) -> Result<Vec<(String, Saved)>, Diagnostics> {
         let mut without_catalog = Vec::new();
         let mut problems = Diagnostics::new();
-        for id in self.store.ids().await.map_err(store_failed)? {
-            match self.load(&id).await {
-                Ok(saved) if self.lacks_catalog_of(&saved.agent) => {
-                    problems.push(catalog_missing(&id));
-                    without_catalog.push((id, saved));
+        let mut after = None;
+        loop {
+            let Page { agents, next } = self.list(after.as_deref(), AUDIT_PAGE).await?;
+            for (id, saved) in agents {
+                match saved {
+                    Ok(saved) if self.lacks_catalog_of(&saved.agent) => {
+                        problems.push(catalog_missing(&id));
+                        without_catalog.push((id, saved));
+                    }
+                    Ok(_) => {}
+                    Err(failure) => problems.push(not_audited(&id, failure)),
                 }
-                Ok(_) => {}
-                // It was deleted since it was listed.
-                Err(failure) if failure[0].code == Code::NotFound => {}
-                Err(failure) => problems.push(not_audited(&id, failure)),
             }
+            if next.is_none() {
+                return problems.into_result(without_catalog);
+            }
+            after = next;
         }
-        problems.into_result(without_catalog)
     }
 
     fn provider(&self) -> Option<&str> {
@@ -167,13 +174,13 @@ fn store_failed(error: BackendError) -> Diagnostic {
     error.to_diagnostic(Code::BackendUnavailable, &Pointer::ROOT, "the Agent store failed")
 }
 
-fn version_conflict(id: &str, based_on: Option<u64>) -> Diagnostic {
-    let message = match based_on {
-        Some(version) => format!("version {version} is not the latest of the Agent `{id}`"),
-        None => format!("the Agent `{id}` exists already"),
-    };
-    let help = "load it, make your change again, and save with its version";
-    Diagnostic::error(Code::AgentVersionConflict, &Pointer::ROOT, message, help)
+fn not_found(id: &str) -> Diagnostic {
+    Diagnostic::error(
+        Code::NotFound,
+        &Pointer::ROOT,
+        format!("there is no Agent `{id}`"),
+        "check its id",
+    )
 }
 
 fn catalog_missing(id: &str) -> Diagnostic {

@@ -350,8 +350,5 @@ impl astrabox::AgentStore for FailingStore {
 async fn an_audit_that_cannot_read_an_agent_says_so() {
     let agents = Agents::new(World::new().astrabox, Arc::new(FailingStore));
     let problems = agents.audit().await.unwrap_err();
-    assert_eq!(
-        problems[0].message,
-        "the Agent `support` can't be audited: the Agent store failed: the connection broke"
-    );
+    assert_eq!(problems[0].message, "the Agent store failed: the connection broke");
 }

@@ -2,8 +2,10 @@
 #![cfg(test)]
 
 mod archives;
+mod audit;
 mod broker;
 mod broker_faults;
+mod cache;
 mod catalogs;
 mod credentials;
 mod documents;
@@ -38,9 +40,12 @@ mod providers;
 mod proxy;
 mod quotas;
 mod reach;
+mod replicas;
 mod review;
+mod saved;
 mod scopes;
 mod secrets;
+mod shared_store;
 mod source_rules;
 mod sources;
 mod stages;

@@ -1,5 +1,5 @@
-//! One stream of events that says who did what: saves, fetches, applies, claims, the gateway's calls
-//! and the proxy's decisions.
+//! One stream of events that says who did what: saves, fetches, applies, claims, the gateway's
+//! calls and the proxy's decisions.
 //!
 //! An event names secrets and tools. It never holds a secret's value, a tool's arguments or result,
 //! or a request's path, headers or body. Each is also a `tracing` event at the level `INFO`.

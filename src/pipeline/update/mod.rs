@@ -1,6 +1,7 @@
 //! Finds the sources that have moved since they were locked, and moves the lock after them.
 
 mod names;
+mod pin;
 mod positions;
 mod reading;
 
@@ -105,9 +106,7 @@ impl AstraBox {
         for Variant { program, requests } in reader.variants(agent, context) {
             let before = reader.as_locked(&requests).await;
             let (after, found) = reader.at(&requests, lock.clone()).await;
-            // What only another program would meet doesn't stop this one.
-            let note = |it: Diagnostic| it.into_warning().with_note(&format!("for {program}"));
-            problems.extend(other_errors(found, &fetch_problems).into_iter().map(note));
+            problems.extend(for_one_program(other_errors(found, &fetch_problems), program));
             lock = lock.with(&lock_of(&after));
             moves.add(&before, &after, reader.lock());
             variant_changes.push((program, plugins_in(&after).changes_since(&plugins_in(&before))));
@@ -145,6 +144,14 @@ impl AstraBox {
 
 fn other_errors(found: Diagnostics, known: &Diagnostics) -> Diagnostics {
     found.into_iter().filter(|problem| problem.is_error() && !known.contains(problem)).collect()
+}
+
+/// What only another program would meet doesn't stop this one.
+fn for_one_program(errors: Diagnostics, program: &str) -> Diagnostics {
+    errors
+        .into_iter()
+        .map(|error| error.into_warning().with_note(&format!("for {program}")))
+        .collect()
 }
 
 fn plugins_in(read: &[ReadSource]) -> Inventory {
