@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use astrabox_core::files::Digest;
 use astrabox_skills::Lock;
 use parking_lot::Mutex;
 
@@ -71,6 +72,11 @@ impl<S: Sandboxes> PoolEntry<S> {
     ) -> Option<T> {
         let mut stock = self.stock.lock();
         stock.as_mut().filter(|stock| Arc::ptr_eq(&stock.prepared, prepared)).map(change)
+    }
+
+    /// Takes the ready sandboxes with their fingerprint, and leaves no stock.
+    pub(super) fn take_stock(&self) -> Option<(Digest, Vec<Unclaimed<S>>)> {
+        self.stock.lock().take().map(|stock| (stock.prepared.fingerprint(), stock.ready))
     }
 
     /// Replaces the stock, and destroys the sandboxes of the old one.

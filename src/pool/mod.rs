@@ -1,14 +1,18 @@
 //! Sandboxes that are prepared before anyone asks for one.
 
+mod adopted;
 mod entry;
 mod unclaimed;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use astrabox_core::agent::Agent;
+use astrabox_core::audit::Activity;
 use astrabox_core::diagnostic::{BackendError, Diagnostic, Diagnostics};
+use astrabox_core::files::Digest;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
@@ -42,6 +46,8 @@ struct Shared<S: Sandboxes> {
     sandboxes: Arc<S>,
     size: usize,
     entries: Mutex<HashMap<String, Arc<PoolEntry<S>>>>,
+    /// Sandboxes of an earlier process that no key has taken yet, by their fingerprints.
+    adopted: Mutex<HashMap<Digest, Vec<Unclaimed<S>>>>,
 }
 
 /// A sandbox that is now the caller's.
@@ -70,6 +76,7 @@ impl<S: Sandboxes> Pool<S> {
             sandboxes: Arc::new(sandboxes),
             size,
             entries: Mutex::default(),
+            adopted: Mutex::default(),
         }))
     }
 
@@ -83,7 +90,7 @@ impl<S: Sandboxes> Pool<S> {
         agent: &Agent,
         context: &Context,
     ) -> Result<Arc<Prepared>, Diagnostics> {
-        let wanted = self.0.astrabox.recheck(agent, context).await?.input_fingerprint();
+        let wanted = self.0.astrabox.allowed_inputs(agent, context).await?;
         let entry = self.entry(key);
         let current = || entry.prepared().filter(|prepared| prepared.input_fingerprint() == wanted);
         if let Some(prepared) = current() {
@@ -93,8 +100,7 @@ impl<S: Sandboxes> Pool<S> {
         if let Some(prepared) = current() {
             return Ok(prepared);
         }
-        let mut context = context.clone();
-        context.pool_lock = entry.own_lock();
+        let context = Context { pool_lock: entry.own_lock(), ..for_any_sandbox(context) };
         let prepared = Arc::new(self.0.astrabox.prepare(agent, &context).await?);
         entry.replace(Some(Stock::new(&prepared, &context, Vec::new()))).await;
         Ok(prepared)
@@ -118,17 +124,38 @@ impl<S: Sandboxes> Pool<S> {
         agent: &Agent,
         context: &Context,
     ) -> Result<Claim<S::Sandbox>, Diagnostics> {
+        let started = Instant::now();
+        let claim = self.hand_out(key, agent, context).await;
+        self.0.astrabox.recorder(context).record(|| Activity::Claim {
+            key: key.to_owned(),
+            warm: claim.as_ref().is_ok_and(|claim| claim.warm),
+            elapsed: started.elapsed(),
+            error: claim.as_ref().err().and_then(Diagnostics::first_error_code),
+        });
+        claim
+    }
+
+    async fn hand_out(
+        &self,
+        key: &str,
+        agent: &Agent,
+        context: &Context,
+    ) -> Result<Claim<S::Sandbox>, Diagnostics> {
         let prepared = self.prepared(key, agent, context).await?;
         let entry = self.entry(key);
         let ready = entry.with_stock_of(&prepared, |stock| stock.ready.pop()).flatten();
+        let ready = ready.or_else(|| self.take_adopted(&prepared));
         let warm = ready.is_some();
         let sandbox = match ready {
             Some(sandbox) => sandbox,
             None => Unclaimed::create(&self.0.sandboxes, &prepared).await?,
         };
         let pool = self.clone();
-        // If this fails, so will the next claim, which says why.
-        tokio::spawn(async move { pool.fill(&entry).await });
+        tokio::spawn(async move {
+            if let Err(error) = pool.fill(&entry).await {
+                tracing::warn!(%error, "the pool can't be filled");
+            }
+        });
         Ok(Claim { sandbox: sandbox.claim(), prepared, warm })
     }
 
@@ -143,7 +170,7 @@ impl<S: Sandboxes> Pool<S> {
     ) -> Result<Arc<Prepared>, Diagnostics> {
         let entry = self.entry(key);
         let _guard = entry.preparing.lock().await;
-        let prepared = Arc::new(self.0.astrabox.prepare(agent, context).await?);
+        let prepared = Arc::new(self.0.astrabox.prepare(agent, &for_any_sandbox(context)).await?);
         if let Some(old) = entry.prepared()
             && old.fingerprint() == prepared.fingerprint()
         {
@@ -178,13 +205,18 @@ impl<S: Sandboxes> Pool<S> {
     async fn fill(&self, entry: &PoolEntry<S>) -> Result<(), Diagnostic> {
         let _guard = entry.filling.lock().await;
         while let Some(prepared) = entry.prepared_if_fewer_than(self.0.size) {
-            let mut created = vec![Unclaimed::create(&self.0.sandboxes, &prepared).await?];
+            let mut created = vec![self.adopted_or_new(&prepared).await?];
             entry.with_stock_of(&prepared, |stock| stock.ready.append(&mut created));
             // If it is still here, it was outdated while it was being made.
             Unclaimed::destroy_all(created).await;
         }
         Ok(())
     }
+}
+
+/// What is prepared serves many sandboxes, and not just the one that a claim names.
+fn for_any_sandbox(context: &Context) -> Context {
+    Context { sandbox: None, ..context.clone() }
 }
 
 impl<S: Sandboxes> fmt::Debug for Pool<S> {

@@ -18,6 +18,10 @@ pub(super) struct Unclaimed<S: Sandboxes> {
 }
 
 impl<S: Sandboxes> Unclaimed<S> {
+    pub(super) fn new(sandbox: S::Sandbox, sandboxes: Arc<S>) -> Self {
+        Self { sandbox: Some(sandbox), sandboxes, runtime: Handle::current() }
+    }
+
     /// Makes a sandbox. The embedder's `create` runs to its end even if this future is dropped,
     /// since a sandbox that is half made could never be destroyed.
     pub(super) async fn create(
@@ -28,7 +32,7 @@ impl<S: Sandboxes> Unclaimed<S> {
         let prepared = prepared.clone();
         let created = tokio::spawn(async move {
             let sandbox = sandboxes.create(&prepared).await?;
-            Ok(Self { sandbox: Some(sandbox), sandboxes, runtime: Handle::current() })
+            Ok(Self::new(sandbox, sandboxes))
         });
         created.await.map_err(Diagnostic::internal)?.map_err(|error: BackendError| {
             error.to_diagnostic(Code::BackendUnavailable, &Pointer::ROOT, "a sandbox can't be made")

@@ -208,3 +208,56 @@ async fn poll_at_most<T>(polls: usize, future: impl Future<Output = T>) -> Optio
     }
     None
 }
+
+#[tokio::test]
+async fn after_a_restart_the_sandboxes_that_still_fit_are_adopted_and_the_others_destroyed() {
+    let world = World::new();
+    let sandboxes = Counted::default();
+    let before = Pool::new(world.astrabox.clone(), sandboxes.clone(), 2);
+    before.warm("kept", &inline("same"), &world.context).await.unwrap();
+    before.warm("edited", &inline("old"), &world.context).await.unwrap();
+    let released = before.release().await;
+    drop(before);
+
+    let after = Pool::new(World::new().astrabox, sandboxes.clone(), 2);
+    after.adopt(released);
+    after.warm("kept", &inline("same"), &world.context).await.unwrap();
+    assert_eq!(sandboxes.made.load(SeqCst), 4);
+    let edited = after.claim("edited", &inline("new"), &world.context).await.unwrap();
+    assert_eq!((edited.warm, edited.sandbox.skills.as_str()), (false, "new"));
+    after.destroy_unmatched().await;
+    assert_eq!(*sandboxes.destroyed.lock().unwrap(), [2, 3].into());
+}
+
+/// Gives each sandbox a gateway's port of its own, and is that sandbox's configuration.
+struct WithListeners(astrabox::AstraBox, AtomicUsize);
+
+#[async_trait::async_trait]
+impl Sandboxes for WithListeners {
+    type Sandbox = String;
+
+    async fn create(&self, prepared: &Arc<Prepared>) -> Result<String, BackendError> {
+        let url = format!("http://127.0.0.1:{}", self.1.fetch_add(1, SeqCst));
+        let own = self
+            .0
+            .prepare(prepared, &prepared.context().gateway(url.parse().unwrap()))
+            .await
+            .unwrap();
+        Ok(json!(own.resolved().servers).to_string())
+    }
+}
+
+#[tokio::test]
+async fn a_sandbox_with_a_listener_of_its_own_is_claimed_warm() {
+    let world = World::new();
+    let agent = parse_agent(
+        &json!({ "program": "pi", "mcp_servers": { "s": { "url": "https://mcp.example.com/" } } }),
+    );
+    let context = world.context.clone().gateway("http://127.0.0.1".parse().unwrap());
+    let pool =
+        Pool::new(world.astrabox.clone(), WithListeners(world.astrabox, AtomicUsize::new(7000)), 2);
+    pool.warm("a", &agent, &context).await.unwrap();
+    let claim = pool.claim("a", &agent, &context.sandbox("s-1")).await.unwrap();
+    assert!(claim.warm);
+    assert!(claim.sandbox.contains("http://127.0.0.1:7001/s/mcp"), "{}", claim.sandbox);
+}
