@@ -229,7 +229,8 @@ impl Outline {
 mod tests {
     use super::*;
 
-    /// What is said to the requests `1` and `"é"`, which must not depend on where the answer is cut.
+    /// What is said to the requests `1` and `"é"`, which must not depend on where the answer is
+    /// cut.
     fn said(answer: &str, is_event_stream: bool) -> [Option<Said>; 2] {
         let ids = ["1", r#""é""#];
         let watch = |size| {

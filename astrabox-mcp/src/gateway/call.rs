@@ -143,8 +143,8 @@ impl Call<'_> {
         self.messages().iter().filter_map(Message::request_id).map(str::to_owned).collect()
     }
 
-    /// A stream that is resumed with GET may replay a list. An SSE server's answers are told apart by
-    /// their ids alone, which the sandbox chooses.
+    /// A stream that is resumed with GET may replay a list. An SSE server's answers are told apart
+    /// by their ids alone, which the sandbox chooses.
     fn may_list_tools(&self) -> bool {
         let is_sse = matches!(self.attached.route.upstream, Upstream::Sse(_));
         is_sse || !self.is_post() || self.has("tools/list")

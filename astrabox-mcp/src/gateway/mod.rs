@@ -156,7 +156,8 @@ impl Gateway {
         self
     }
 
-    /// A new sandbox with no servers, whose upstreams are held to `policy`. `id` names it in events.
+    /// A new sandbox with no servers, whose upstreams are held to `policy`. `id` names it in
+    /// events.
     pub fn sandbox(&self, id: impl Into<String>, policy: Policy) -> Sandbox {
         Sandbox::new(self.clone(), id.into(), policy)
     }

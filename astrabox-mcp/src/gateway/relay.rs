@@ -141,8 +141,9 @@ impl Relay {
         Poll::Ready(Some(Ok(data)))
     }
 
-    /// The events that end a failed stream: an error for each request that has no answer. Programs take a connection
-    /// that is merely cut for one that they can resume, and wait. Fails if there is nobody to tell.
+    /// The events that end a failed stream: an error for each request that has no answer. Programs
+    /// take a connection that is merely cut for one that they can resume, and wait. Fails if there
+    /// is nobody to tell.
     pub(super) fn last_words(&mut self, failure: io::Error) -> io::Result<Bytes> {
         let stopped = failure.get_ref().and_then(|cause| cause.downcast_ref::<Stopped>()).copied();
         let refusal = stopped.map_or_else(

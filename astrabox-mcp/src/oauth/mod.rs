@@ -8,6 +8,8 @@ mod answer;
 pub(crate) mod challenge;
 mod connection;
 mod grant;
+#[cfg(any(feature = "gateway", feature = "broker"))]
+mod refresh;
 #[cfg(feature = "oauth")]
 mod sign_in;
 mod store;
@@ -17,7 +19,7 @@ mod transport;
 use std::fmt;
 use std::sync::Arc;
 
-use astrabox_core::agent::McpServer;
+use astrabox_core::agent::{McpServer, OAuthSettings};
 use astrabox_core::detect;
 use astrabox_core::diagnostic::BackendError;
 use astrabox_core::internal::WeakMap;
@@ -27,7 +29,7 @@ use astrabox_egress::{Dialer, HttpError, Policy};
 use connection::Account;
 pub use connection::Connection;
 #[cfg(feature = "oauth")]
-pub use sign_in::SignIn;
+pub use sign_in::{MemorySignInStore, PendingSignIn, SignIn, SignInStore};
 pub use store::{FileTokenStore, MemoryTokenStore, TokenKey, TokenStore};
 pub use tokens::{Revocation, Tokens};
 
@@ -35,12 +37,13 @@ pub use tokens::{Revocation, Tokens};
 #[derive(Clone)]
 pub struct OAuth(Arc<Shared>);
 
+#[derive(Clone)]
 struct Shared {
     dialer: Dialer,
     store: Arc<dyn TokenStore>,
-    accounts: WeakMap<TokenKey, Account>,
+    accounts: Arc<WeakMap<TokenKey, Account>>,
     #[cfg(feature = "oauth")]
-    pending: sign_in::PendingSignIns,
+    sign_ins: Arc<dyn SignInStore>,
 }
 
 /// Why a sign-in or a refresh failed. It holds no token.
@@ -82,10 +85,16 @@ impl OAuth {
         Self(Arc::new(Shared {
             dialer,
             store,
-            accounts: WeakMap::default(),
+            accounts: Arc::default(),
             #[cfg(feature = "oauth")]
-            pending: Default::default(),
+            sign_ins: Arc::new(MemorySignInStore::default()),
         }))
+    }
+
+    /// Keeps the sign-ins that have begun in this store, and not in this process.
+    #[cfg(feature = "oauth")]
+    pub fn sign_ins(self, store: Arc<dyn SignInStore>) -> Self {
+        Self(Arc::new(Shared { sign_ins: store, ..Arc::unwrap_or_clone(self.0) }))
     }
 
     /// A person's connection to a server, unless that is a command. Every URL that the server names
@@ -98,15 +107,19 @@ impl OAuth {
     ) -> Option<Connection> {
         let remote = server.transport.remote()?;
         let key = TokenKey { person: person.to_owned(), server: remote.url.template().unmarked() };
-        let policy = policy.for_server(server);
-        Some(Connection(Arc::new(connection::Inner {
+        let settings = server.platform.oauth.clone().unwrap_or_default();
+        Some(self.connection_for(key, settings, policy.for_server(server)))
+    }
+
+    fn connection_for(&self, key: TokenKey, settings: OAuthSettings, policy: Policy) -> Connection {
+        Connection(Arc::new(connection::Inner {
             oauth: self.clone(),
-            settings: server.platform.oauth.clone().unwrap_or_default(),
+            settings,
             client: Client::new(self.0.dialer.clone(), policy.clone()),
             account: self.0.accounts.get_or_create(key.clone(), Account::default),
             key,
             policy,
-        })))
+        }))
     }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use astrabox_core::diagnostic::{BackendError, Diagnostic};
+use astrabox_core::internal::WeakMap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
@@ -39,30 +40,36 @@ pub trait TokenStore: Send + Sync {
     /// provider that rotates refresh tokens has already forgotten the old one.
     async fn save(&self, key: &TokenKey, tokens: Option<&Tokens>) -> Result<(), BackendError>;
 
-    /// Keeps other processes from changing these tokens until the result is dropped. Within one
-    /// process that is seen to already.
-    async fn lock(&self, _key: &TokenKey) -> Result<Box<dyn Send>, BackendError> {
-        Ok(Box::new(()))
-    }
+    /// Waits until nobody else who shares the store holds this lock, and holds it until the result
+    /// is dropped. Tokens are refreshed under it: a provider that sees one refresh token twice ends
+    /// the sign-in. If the lock is a lease, let it last at least two minutes.
+    async fn lock(&self, key: &TokenKey) -> Result<Box<dyn Send>, BackendError>;
 }
 
 /// Keeps tokens until the process ends.
 #[derive(Debug, Default)]
-pub struct MemoryTokenStore(Mutex<BTreeMap<TokenKey, Tokens>>);
+pub struct MemoryTokenStore {
+    tokens: Mutex<BTreeMap<TokenKey, Tokens>>,
+    locks: WeakMap<TokenKey, tokio::sync::Mutex<()>>,
+}
 
 #[async_trait]
 impl TokenStore for MemoryTokenStore {
     async fn load(&self, key: &TokenKey) -> Result<Option<Tokens>, BackendError> {
-        Ok(self.0.lock().get(key).cloned())
+        Ok(self.tokens.lock().get(key).cloned())
     }
 
     async fn save(&self, key: &TokenKey, tokens: Option<&Tokens>) -> Result<(), BackendError> {
-        let mut all = self.0.lock();
+        let mut all = self.tokens.lock();
         match tokens {
             Some(tokens) => all.insert(key.clone(), tokens.clone()),
             None => all.remove(key),
         };
         Ok(())
+    }
+
+    async fn lock(&self, key: &TokenKey) -> Result<Box<dyn Send>, BackendError> {
+        Ok(Box::new(self.locks.get_or_create(key.clone(), Default::default).lock_owned().await))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A connection's tokens, and the two requests that are made with them.
 
 use std::fmt;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use astrabox_core::detect;
 use astrabox_core::secret::{ExposeSecret, SecretString};
@@ -43,6 +43,10 @@ pub struct Tokens {
     /// `None` for a token that the person pasted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) grant: Option<Grant>,
+    /// Until when, in seconds since 1970, someone who is spending the refresh token may still store
+    /// the new one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    being_spent_until: Option<u64>,
 }
 
 /// What became of the tokens at the provider. Here they are forgotten in every case.
@@ -99,6 +103,7 @@ fn now() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
+#[cfg_attr(not(any(feature = "gateway", feature = "broker")), expect(dead_code))]
 impl Tokens {
     pub(super) fn fixed(token: &SecretString) -> Self {
         Self {
@@ -107,6 +112,7 @@ impl Tokens {
             refresh_token: None,
             scopes: Vec::new(),
             grant: None,
+            being_spent_until: None,
         }
     }
 
@@ -124,6 +130,7 @@ impl Tokens {
             refresh_token: answer.refresh_token.text(),
             scopes: answer.scopes().unwrap_or_else(|| asked.to_vec()),
             grant: Some(grant),
+            being_spent_until: None,
         })
     }
 
@@ -140,6 +147,23 @@ impl Tokens {
 
     pub(super) fn access_token(&self) -> SecretString {
         self.access_token.as_str().into()
+    }
+
+    /// The same tokens, marked as being spent for this long.
+    pub(super) fn being_spent(&self, time: Duration) -> Self {
+        Self { being_spent_until: Some(now() + time.as_secs()), ..self.clone() }
+    }
+
+    pub(super) fn unmarked(&self) -> Self {
+        Self { being_spent_until: None, ..self.clone() }
+    }
+
+    pub(super) fn is_being_spent(&self) -> bool {
+        self.being_spent_until.is_some_and(|until| now() < until)
+    }
+
+    pub(super) fn has_refresh_token_of(&self, other: &Self) -> bool {
+        self.refresh_token == other.refresh_token
     }
 
     pub(super) fn can_refresh(&self) -> bool {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// OAuth sign-in, for a server behind the gateway.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OAuthSettings {
@@ -21,18 +21,19 @@ pub struct OAuthSettings {
     pub issuer: Option<String>,
     /// More parameters for the provider's page, such as `audience`. They can change what a token is
     /// good for, so only an administrator's server or a user's own `mcp.json` may set them.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(skip)]
     pub parameters: BTreeMap<String, String>,
     /// The safety checks that this server's provider is excused from. Only an administrator's
     /// server or a user's own `mcp.json` may set them.
-    #[serde(skip_serializing_if = "RelaxedChecks::is_none")]
+    #[serde(default, skip_serializing_if = "RelaxedChecks::is_none")]
     #[schemars(skip)]
     pub relax: RelaxedChecks,
 }
 
 /// Departures from the specification that are accepted from one server's provider.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct RelaxedChecks {
     /// The issuer that the provider's metadata may state, though it is published under another.

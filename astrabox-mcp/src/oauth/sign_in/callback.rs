@@ -2,15 +2,18 @@
 
 use astrabox_core::agent::RelaxedChecks;
 use astrabox_core::net::HttpUrl;
+use astrabox_egress::internal::Client;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::WHO_MAY_RELAX;
 use super::metadata::ProviderMetadata;
 use super::pending::PendingSignIn;
-use crate::oauth::{Connection, OAuth, OAuthError, Tokens};
+use crate::oauth::{Connection, OAuth, OAuthError, TokenKey, Tokens};
 
 /// Who must have answered (RFC 9207). A provider could otherwise send the browser to another's
 /// page, and be handed the code that the other issues.
+#[derive(Serialize, Deserialize)]
 pub(super) struct ExpectedIssuer {
     issuer: String,
     /// Whether the provider's metadata says that it sends `iss`.
@@ -55,19 +58,23 @@ impl OAuth {
     /// Ends a sign-in with the URL that the browser came back to, and stores the tokens.
     ///
     /// `person` is whoever's session the browser has. It must be who began, or someone could have
-    /// another person approve their sign-in. A begun sign-in lives in this process, for 15 minutes.
+    /// another person approve their sign-in. A begun sign-in lasts 15 minutes.
     pub async fn finish(&self, person: &str, callback_url: &str) -> Result<Connection, OAuthError> {
         let url =
             Url::parse(callback_url).map_err(|_| OAuthError::provider("the callback is no URL"))?;
-        let state = parameter(&url, "state");
-        let Some(pending) = state.and_then(|state| self.0.pending.take(&state, person)) else {
+        let id = PendingSignIn::id_for(&parameter(&url, "state").unwrap_or_default());
+        let pending = self.0.sign_ins.take(&id).await.map_err(OAuthError::Store)?;
+        let Some(pending) =
+            pending.filter(|pending| pending.person == person && !pending.has_lapsed())
+        else {
             let message = "this sign-in wasn't begun by this person, or has lapsed";
             return Err(OAuthError::provider(message));
         };
         // Not even an error is shown if it may be another provider's.
         pending.issuer.check(parameter(&url, "iss").as_deref())?;
-        let tokens = pending.exchange(&code_in(&url)?).await?;
-        let connection = pending.connection;
+        let key = TokenKey::new(person, &pending.server);
+        let connection = self.connection_for(key, pending.settings.clone(), pending.policy.clone());
+        let tokens = pending.exchange(&code_in(&url)?, &connection.0.client).await?;
         connection.replace(&tokens).await?;
         *connection.0.account.challenge.lock() = None;
         Ok(connection)
@@ -75,14 +82,14 @@ impl OAuth {
 }
 
 impl PendingSignIn {
-    async fn exchange(&self, code: &str) -> Result<Tokens, OAuthError> {
+    async fn exchange(&self, code: &str, client: &Client) -> Result<Tokens, OAuthError> {
         let form = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("code_verifier", &self.code_verifier),
             ("redirect_uri", &self.redirect_uri),
         ];
-        let answer = self.grant.request_tokens(&self.connection.0.client, &form).await?;
+        let answer = self.grant.request_tokens(client, &form).await?;
         if !answer.is_success() {
             return Err(declined(&answer.describe()));
         }

@@ -11,7 +11,7 @@ mod page;
 mod pending;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::SystemTime;
 
 use astrabox_core::agent::Template;
 use astrabox_core::net::HttpUrl;
@@ -23,8 +23,7 @@ use super::{Connection, OAuthError, Tokens, challenge};
 use callback::ExpectedIssuer;
 use discover::{Discovered, Discovery};
 use page::Page;
-use pending::PendingSignIn;
-pub(super) use pending::PendingSignIns;
+pub use pending::{MemorySignInStore, PendingSignIn, SignInStore};
 
 /// The scope that asks for a refresh token, at a provider that lists it.
 const OFFLINE_ACCESS: &str = "offline_access";
@@ -100,15 +99,19 @@ impl Connection {
         let redirect_uri = sign_in.redirect_uri.clone();
         let page = Page::new(&page_endpoint, &grant, &redirect_uri, &scopes, &settings.parameters)?;
         let pending = PendingSignIn {
-            connection: self.clone(),
+            id: PendingSignIn::id_for(&page.state),
+            person: self.person().to_owned(),
+            expires_at: SystemTime::now() + pending::TIMEOUT,
+            server: self.0.key.server.clone(),
+            settings: settings.clone(),
+            policy: self.0.policy.clone(),
             issuer: ExpectedIssuer::new(&found.provider, &page_endpoint, &settings.relax),
             redirect_uri,
             code_verifier: page.code_verifier,
             grant,
             scopes,
-            begun: Instant::now(),
         };
-        self.0.oauth.0.pending.insert(page.state, pending);
+        self.0.oauth.0.sign_ins.put(pending).await.map_err(OAuthError::Store)?;
         Ok(page.url)
     }
 
