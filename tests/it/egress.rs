@@ -155,7 +155,7 @@ async fn the_cilium_export_denies_private_ranges_but_for_the_listed_part() {
     world.context = listing(&["10.0.0.0/9"]);
     let checked = world.check(&remote("mcp.example.com")).await.unwrap();
     let manifest = EffectivePolicy::new(&world.context.policy(), checked.egress())
-        .to_cilium(&CiliumTarget::new("a"))
+        .to_cilium(&cluster_in("172.20.0.0/16"))
         .unwrap();
     let denied = manifest["spec"]["egressDeny"][0]["toCIDR"].as_array().unwrap();
     assert!(denied.contains(&json!("10.128.0.0/9")));
@@ -165,6 +165,70 @@ async fn the_cilium_export_denies_private_ranges_but_for_the_listed_part() {
         manifest["spec"]["egress"][0]["toPorts"][0]["rules"]["dns"][0],
         json!({ "matchName": "mcp.example.com" })
     );
+}
+
+fn cluster_in(network: &str) -> CiliumTarget {
+    let mut target = CiliumTarget::new("a");
+    target.cluster_networks = vec![network.parse().unwrap()];
+    target
+}
+
+/// The rules for a profile that lists one host, or the message of the refusal.
+fn cilium_rules(listed: &str, target: &CiliumTarget) -> Result<Vec<Value>, String> {
+    let policy = EffectivePolicy::new(&listing(&[listed]).policy(), &Default::default());
+    let manifest = policy.to_cilium(target).map_err(|refusal| refusal.message.clone())?;
+    Ok(manifest["spec"]["egress"].as_array().unwrap().clone())
+}
+
+#[test]
+fn cilium_reaches_what_is_listed_inside_the_cluster_by_its_pods() {
+    const NAMESPACE: &str = "k8s:io.kubernetes.pod.namespace";
+    let service =
+        json!({ "toServices": [{ "k8sService": { "serviceName": "git", "namespace": "ci" } }] });
+    let all_pods = json!({ "toEndpoints": [{ "matchExpressions": [{ "key": NAMESPACE, "operator": "Exists" }] }] });
+    for (listed, expected) in [
+        ("git.ci.svc.cluster.local", &service),
+        ("git.ci.svc", &service),
+        (
+            "*.ci.svc.cluster.local",
+            &json!({ "toEndpoints": [{ "matchLabels": { NAMESPACE: "ci" } }] }),
+        ),
+        ("*.svc.cluster.local", &all_pods),
+        ("10.0.0.0/8", &all_pods),
+        ("kubernetes.default.svc", &json!({ "toEntities": ["kube-apiserver"] })),
+    ] {
+        let rules = cilium_rules(listed, &cluster_in("10.244.0.0/16")).unwrap();
+        assert_eq!(rules.last(), Some(expected), "{listed}");
+        assert!(!json!(rules).to_string().contains("**"), "{listed}");
+    }
+}
+
+#[test]
+fn what_cilium_could_only_block_is_refused() {
+    for (listed, target, reason) in [
+        ("10.0.0.0/8", CiliumTarget::new("a"), "where clusters often have their pods"),
+        ("10.244.1.0/24", cluster_in("10.244.0.0/16"), "a part of the cluster"),
+        ("db-0.db.ci.svc.cluster.local", CiliumTarget::new("a"), "no service"),
+        ("git", CiliumTarget::new("a"), "search domain"),
+    ] {
+        let refusal = cilium_rules(listed, &target).unwrap_err();
+        assert!(refusal.contains(reason), "{listed}: {refusal}");
+    }
+}
+
+#[test]
+fn cilium_lets_a_name_be_tried_under_each_search_domain() {
+    let mut target = CiliumTarget::new("a");
+    target.search_domains = vec!["ec2.internal".to_owned()];
+    let rules = cilium_rules("a.example", &target).unwrap();
+    let expected = json!([
+        { "matchName": "a.example" },
+        { "matchPattern": "a.example.*.svc.cluster.local" },
+        { "matchName": "a.example.svc.cluster.local" },
+        { "matchName": "a.example.cluster.local" },
+        { "matchName": "a.example.ec2.internal" },
+    ]);
+    assert_eq!(rules[0]["toPorts"][0]["rules"]["dns"], expected);
 }
 
 /// An IPv4 address in a network that isn't public.

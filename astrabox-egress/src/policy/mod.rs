@@ -8,7 +8,8 @@ use std::net::IpAddr;
 
 use astrabox_core::agent::{McpServer, Trust};
 use astrabox_core::net::{Endpoint, Host, HostPattern, HttpUrl, Networking, RuntimeProfile};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Value, json};
 
 pub use class::AddressClass;
 pub(crate) use class::special_ranges;
@@ -16,8 +17,9 @@ pub use hosts::{Egress, EgressHost, Purpose};
 pub use refusal::Refusal;
 
 /// A profile's network rules. Every decision is pure: the caller brings the addresses.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
+    #[serde(deserialize_with = "read_as_in_profile")]
     networking: Networking,
     /// A host that an administrator chose, which counts as listed.
     administrators_host: Option<Host>,
@@ -38,6 +40,11 @@ pub struct Hop {
     /// Whether an administrator vouches for the name, whatever it resolves to elsewhere.
     #[serde(skip)]
     pub(crate) is_listed: bool,
+}
+
+fn read_as_in_profile<'de, D: Deserializer<'de>>(from: D) -> Result<Networking, D::Error> {
+    let profile = json!({ "networking": Value::deserialize(from)? });
+    Ok(RuntimeProfile::deserialize(profile).map_err(de::Error::custom)?.networking)
 }
 
 impl Hop {

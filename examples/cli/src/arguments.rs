@@ -11,6 +11,7 @@ use astrabox::home::Owner;
 use astrabox::net::{DnsName, HttpUrl};
 use astrabox::{Cache, Diagnostic, RelPath};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use ipnet::IpNet;
 
 use crate::error::invalid_request;
 use crate::lock_file::LockFile;
@@ -271,6 +272,15 @@ pub(crate) struct Egress {
     /// For Cilium: the policy's name, and the value of its pods' label `astrabox/sandbox`
     #[arg(long, default_value = "sandbox")]
     pub name: DnsName,
+    /// For Cilium: the domain of the cluster's services
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local")]
+    pub cluster_domain: DnsName,
+    /// For Cilium: a network of the cluster's pods or services; may be repeated
+    #[arg(long, value_name = "CIDR")]
+    pub cluster_network: Vec<IpNet>,
+    /// For Cilium: a search domain that pods have beside the cluster's; may be repeated
+    #[arg(long, value_name = "DOMAIN")]
+    pub search_domain: Vec<DnsName>,
 }
 
 #[derive(Args)]

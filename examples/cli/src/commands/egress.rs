@@ -46,7 +46,7 @@ fn export(
     let export = match format {
         ExportFormat::Json => json!(effective),
         ExportFormat::Squid => Value::String(effective.to_squid()),
-        ExportFormat::Cilium => effective.to_cilium(&CiliumTarget::new(options.name.as_str()))?,
+        ExportFormat::Cilium => effective.to_cilium(&cilium_target(options))?,
     };
     output.checked(prepared);
     match &export {
@@ -55,4 +55,12 @@ fn export(
     }
     output.field("export", export);
     Ok(())
+}
+
+fn cilium_target(options: &Egress) -> CiliumTarget {
+    let mut target = CiliumTarget::new(options.name.as_str());
+    target.cluster_domain = options.cluster_domain.to_string();
+    target.cluster_networks.clone_from(&options.cluster_network);
+    target.search_domains = options.search_domain.iter().map(ToString::to_string).collect();
+    target
 }

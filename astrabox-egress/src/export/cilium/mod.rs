@@ -1,5 +1,7 @@
 //! A CiliumNetworkPolicy.
 
+mod cluster;
+
 use std::collections::BTreeMap;
 
 use astrabox_core::diagnostic::{Code, Diagnostic, Pointer};
@@ -9,11 +11,12 @@ use serde_json::{Value, json};
 
 use super::networks::{not_public, platform, subtract};
 use super::{AddedHost, EffectivePolicy};
+use cluster::{NAMESPACE, Name, selector};
 
 /// The most ports that Cilium takes in one rule.
 const PORTS_IN_A_RULE: usize = 40;
 
-/// What a CiliumNetworkPolicy is called, and which pods it is for.
+/// What a CiliumNetworkPolicy is called, which pods it is for, and what their cluster is like.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CiliumTarget {
@@ -21,6 +24,13 @@ pub struct CiliumTarget {
     pub name: String,
     /// The labels of the sandbox's pod.
     pub labels: BTreeMap<String, String>,
+    /// The domain of the cluster's services. The default is `cluster.local`.
+    pub cluster_domain: String,
+    /// The networks of its pods and its services. Without them, a listed network is refused if it
+    /// is where clusters often have those.
+    pub cluster_networks: Vec<IpNet>,
+    /// The search domains that pods have beside the cluster's, such as their nodes' `ec2.internal`.
+    pub search_domains: Vec<String>,
 }
 
 impl CiliumTarget {
@@ -29,12 +39,16 @@ impl CiliumTarget {
         Self {
             name: name.to_owned(),
             labels: BTreeMap::from([("astrabox/sandbox".to_owned(), name.to_owned())]),
+            cluster_domain: "cluster.local".to_owned(),
+            cluster_networks: Vec::new(),
+            search_domains: Vec::new(),
         }
     }
 }
 
 impl EffectivePolicy {
-    /// A CiliumNetworkPolicy, with the DNS rule that its names need. A wildcard needs Cilium 1.19.
+    /// A CiliumNetworkPolicy, with the DNS rule that its names need. A wildcard for hosts outside
+    /// the cluster needs Cilium 1.19.
     ///
     /// Cilium's deny rules can't spare a name. So if an administrator's names may be private, the
     /// Agent's are kept from the metadata and link-local ranges only, as the `description` says.
@@ -48,7 +62,7 @@ impl EffectivePolicy {
             spec["egress"] = json!([{ "toEntities": ["all"] }]);
         } else {
             self.deny_rebinding(&mut spec);
-            spec["egress"] = self.allow_rules()?.into();
+            spec["egress"] = self.allow_rules(target)?.into();
         }
         Ok(json!({
             "apiVersion": "cilium.io/v2",
@@ -58,30 +72,45 @@ impl EffectivePolicy {
         }))
     }
 
-    fn allow_rules(&self) -> Result<Vec<Value>, Diagnostic> {
-        let mut rules = vec![self.dns_rule()];
-        let names = self.listed_names();
-        if !names.is_empty() {
-            rules.push(json!({ "toFQDNs": names }));
+    fn allow_rules(&self, target: &CiliumTarget) -> Result<Vec<Value>, Diagnostic> {
+        let mut rules = vec![self.dns_rule(target)];
+        let mut outside = Vec::new();
+        for name in self.listed_names() {
+            match (target.rule_in_cluster(name)?, name) {
+                (Some(rule), _) => rules.push(rule),
+                (None, Name::Exact(host)) => outside.push(selector(host)),
+                // `*.` matches one label only; `**.` matches any number, and like ours never the apex.
+                (None, Name::Below(parent)) => outside.push(selector(&format!("**.{parent}"))),
+            }
+        }
+        if !outside.is_empty() {
+            rules.push(json!({ "toFQDNs": outside }));
         }
         let networks = self.listed_networks();
         if !networks.is_empty() {
             rules.push(json!({ "toCIDR": texts(&networks) }));
         }
+        rules.extend(target.rule_for_pods_in(&networks)?);
         for added in &self.added_hosts {
-            rules.push(added_host_rule(added)?);
+            rules.push(added_host_rule(added, target)?);
         }
         Ok(rules)
     }
 
-    /// Only the allowed names resolve, so nothing leaves by DNS.
-    fn dns_rule(&self) -> Value {
-        let mut names = self.listed_names();
-        names.extend(self.added_names().map(|added| json!({ "matchName": added.host })));
-        // A pod tries its search domains first.
-        names.push(json!({ "matchPattern": "**.cluster.local" }));
-        let kube_dns =
-            json!({ "k8s:io.kubernetes.pod.namespace": "kube-system", "k8s:k8s-app": "kube-dns" });
+    /// Only the allowed names resolve, so nothing leaves by DNS. Cilium takes an empty list of
+    /// names for all, so without any the rule allows one that never resolves.
+    fn dns_rule(&self, target: &CiliumTarget) -> Value {
+        let added = self.added_hosts.iter().filter_map(name_of);
+        let mut names: Vec<Value> = self
+            .listed_names()
+            .into_iter()
+            .chain(added)
+            .flat_map(|name| target.queries_for(name))
+            .collect();
+        if names.is_empty() {
+            names.push(selector("nothing.invalid"));
+        }
+        let kube_dns = json!({ NAMESPACE: "kube-system", "k8s:k8s-app": "kube-dns" });
         let ports = json!([{ "port": "53", "protocol": "ANY" }]);
         json!({
             "toEndpoints": [{ "matchLabels": kube_dns }],
@@ -111,15 +140,14 @@ impl EffectivePolicy {
         }
     }
 
-    /// The profile's names and wildcards, as Cilium's selectors.
-    fn listed_names(&self) -> Vec<Value> {
-        let selectors = self.allowed_hosts.iter().filter_map(|pattern| match pattern {
-            HostPattern::Exact(Host::Name(name)) => Some(json!({ "matchName": name })),
-            // `*.` matches one label only; `**.` matches any number, and like ours never the apex.
-            HostPattern::Below(parent) => Some(json!({ "matchPattern": format!("**.{parent}") })),
+    /// The profile's names and wildcards.
+    fn listed_names(&self) -> Vec<Name<'_>> {
+        let names = self.allowed_hosts.iter().filter_map(|pattern| match pattern {
+            HostPattern::Exact(Host::Name(name)) => Some(Name::Exact(name.as_str())),
+            HostPattern::Below(parent) => Some(Name::Below(parent.as_str())),
             _ => None,
         });
-        selectors.collect()
+        names.collect()
     }
 
     fn added_names(&self) -> impl Iterator<Item = &AddedHost> {
@@ -127,7 +155,24 @@ impl EffectivePolicy {
     }
 }
 
-fn added_host_rule(AddedHost { host, ports, .. }: &AddedHost) -> Result<Value, Diagnostic> {
+fn name_of(added: &AddedHost) -> Option<Name<'_>> {
+    match &added.host {
+        Host::Name(name) => Some(Name::Exact(name.as_str())),
+        Host::Ip(_) => None,
+    }
+}
+
+fn added_host_rule(added: &AddedHost, target: &CiliumTarget) -> Result<Value, Diagnostic> {
+    let AddedHost { host, ports, public_only } = added;
+    // A name that must stay public never selects pods, whatever it looks like.
+    let in_cluster = match host {
+        Host::Name(name) if !public_only => target.rule_in_cluster(Name::Exact(name.as_str()))?,
+        Host::Ip(address) if !public_only => target.rule_for_pods_in(&[(*address).into()])?,
+        _ => None,
+    };
+    if let Some(rule) = in_cluster {
+        return Ok(rule);
+    }
     if ports.len() > PORTS_IN_A_RULE {
         let message =
             format!("Cilium takes {PORTS_IN_A_RULE} ports in a rule, and `{host}` has more");
