@@ -1,24 +1,31 @@
-//! A small platform on AstraBox: it saves Agents, and hands out prepared homes as tars.
+//! A small platform on AstraBox: it saves tenants' Agents, and hands out prepared homes as tars.
+//! Any number of replicas that share a database behave as one.
 //!
-//! `settings.rs` lists its environment variables, and `routes.rs` its HTTP API.
+//! docs/service.md describes its settings and its HTTP API.
 
 mod database;
+mod events;
 mod homes;
 mod problem;
 mod routes;
 mod settings;
+mod tenants;
 
 use std::error::Error;
-use std::net::Ipv4Addr;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use astrabox::files::Digest;
-use astrabox::{Agents, AstraBox, Pool};
+use astrabox::egress::Dialer;
+use astrabox::mcp::gateway::Gateway;
+use astrabox::mcp::oauth::OAuth;
+use astrabox::{AstraBox, Pool};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::LevelFilter;
 
 use database::Database;
+use events::Events;
 use homes::Archives;
 use routes::Platform;
 use settings::Settings;
@@ -28,6 +35,10 @@ const POOL_SIZE: usize = 2;
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
+    // For the shared store's TLS. It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "the other provider needs more than a C compiler")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     match serve().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -38,40 +49,69 @@ async fn main() -> ExitCode {
 }
 
 async fn serve() -> Result<(), Box<dyn Error>> {
-    let Settings { port, token, data_directory, vault, catalog, context } =
-        Settings::from_environment()?;
+    let Settings {
+        address,
+        public_url,
+        tenants,
+        new_token,
+        data_directory,
+        database_url,
+        cache,
+        catalog,
+        context,
+    } = Settings::from_environment()?;
     std::fs::create_dir_all(&data_directory)?;
+    let database =
+        Database::open(&database_url).await.map_err(|error| format!("the database: {error}"))?;
+    let listener =
+        TcpListener::bind(address).await.map_err(|error| format!("{address}: {error}"))?;
+    let own_url = format!("http://{}", listener.local_addr()?);
 
+    let tenants = Arc::new(tenants);
+    let events = Events::start();
+    let dialer = Dialer::default();
     let astrabox = AstraBox::builder()
-        .cache_dir(data_directory.join("cache"))
-        .vault(Arc::new(vault))
+        .dialer(dialer.clone())
+        .cache(cache)
+        .vault(tenants.clone())
         .catalog(catalog)
+        .audit(events.audit())
         .build()?;
-    let database = Database::open(&data_directory.join("agents.db"))?;
-    let agents = Agents::new(astrabox.clone(), Arc::new(database));
-    report_agents_of_other_catalogs(&agents).await;
-
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-        .await
-        .map_err(|error| format!("port {port}: {error}"))?;
-    println!("Listening on http://{}", listener.local_addr()?);
-    let token = match token {
-        Some(token) => token,
-        None => announce_new_token()?,
+    let platform = Platform {
+        pool: Pool::new(astrabox.clone(), Archives { directory: data_directory }, POOL_SIZE),
+        oauth: OAuth::new(dialer.clone(), Arc::new(database.clone()))
+            .sign_ins(Arc::new(database.clone())),
+        gateway: Gateway::new(dialer).vault(tenants.clone()).audit(events.audit()),
+        callback_url: format!(
+            "{}/callback",
+            public_url.as_ref().unwrap_or(&own_url).trim_end_matches('/')
+        ),
+        astrabox,
+        database,
+        tenants,
+        events,
+        context,
     };
+    for tenant in platform.database.tenants().await? {
+        report_agents_of_other_catalogs(&platform, &tenant).await;
+    }
 
-    let pool = Pool::new(astrabox.clone(), Archives { directory: data_directory }, POOL_SIZE);
-    let platform = Platform { astrabox, agents, pool, context, token: Digest::of(token) };
+    let mut terminate = signal(SignalKind::terminate())?;
+    println!("Listening on {own_url}");
+    if let Some(token) = new_token {
+        println!("Authorization: Bearer {token}");
+    }
     let listener = listener.tap_io(|socket| {
         // Without it the connection is only slower.
         let _ = socket.set_nodelay(true);
     });
-    Ok(axum::serve(listener, routes::router(platform)).await?)
+    let stop = async move { terminate.recv().await.unwrap_or_default() };
+    Ok(axum::serve(listener, routes::router(platform)).with_graceful_shutdown(stop).await?)
 }
 
 /// Says which saved Agents can't run here. They are no reason not to serve the others.
-async fn report_agents_of_other_catalogs(agents: &Agents) {
-    let stranded = match agents.audit().await {
+async fn report_agents_of_other_catalogs(platform: &Platform, tenant: &str) {
+    let stranded = match platform.caller(tenant).agents.audit().await {
         Ok(stranded) => stranded,
         Err(problems) => {
             eprintln!("{problems}");
@@ -81,16 +121,8 @@ async fn report_agents_of_other_catalogs(agents: &Agents) {
     for (id, saved) in stranded {
         let names: Vec<&str> = saved.selected.iter().map(|entry| entry.name.as_str()).collect();
         eprintln!(
-            "the Agent {id:?} can't run: it selects {names:?} from a catalog that is not this \
+            "{tenant}'s Agent {id:?} can't run: it selects {names:?} from a catalog that is not this \
              deployment's"
         );
     }
-}
-
-fn announce_new_token() -> Result<String, String> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| error.to_string())?;
-    let token = Digest::of(bytes).to_string();
-    println!("Authorization: Bearer {token}");
-    Ok(token)
 }

@@ -1,26 +1,32 @@
-//! The service's settings, from environment variables.
-//!
-//! | variable | meaning | default |
-//! | --- | --- | --- |
-//! | `ASTRABOX_PORT` | its port on loopback | 8080 |
-//! | `ASTRABOX_TOKEN` | the bearer token | a new one, printed |
-//! | `ASTRABOX_DATA` | the directory for the database and the cache | `astrabox-data` |
-//! | `ASTRABOX_PROFILE`, `ASTRABOX_VAULT` | their files | none |
-//! | `ASTRABOX_GATEWAY` | the URL of a gateway that you run, for servers with `oauth` | none |
-//! | `ASTRABOX_EXTENSION_PROVIDER` | the catalog; empty means `litellm` | `none` |
+//! The service's settings, from environment variables. docs/service.md lists them.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use astrabox::catalog::{Catalog, Providers};
-use astrabox::{Context, Document, RuntimeProfile, StaticVault};
+use astrabox::files::Digest;
+use astrabox::{Cache, Context, Document, RuntimeProfile, StaticVault};
+use object_store::aws::AmazonS3Builder;
+use object_store::prefix::PrefixStore;
+use url::Url;
+
+use crate::tenants::{self, Tenants};
+
+/// A shorter salt could be guessed.
+const SHORTEST_SALT: usize = 16;
 
 pub(crate) struct Settings {
-    pub port: u16,
-    pub token: Option<String>,
+    pub address: SocketAddr,
+    /// Where browsers reach the service, if that is not its address.
+    pub public_url: Option<String>,
+    pub tenants: Tenants,
+    /// The default tenant's token, if it had to be made up.
+    pub new_token: Option<String>,
     pub data_directory: PathBuf,
-    pub vault: StaticVault,
+    pub database_url: String,
+    pub cache: Cache,
     pub catalog: Option<Arc<dyn Catalog>>,
     /// The profile and the gateway.
     pub context: Context,
@@ -28,25 +34,79 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn from_environment() -> Result<Self, Box<dyn Error>> {
-        let provider = variable("ASTRABOX_EXTENSION_PROVIDER");
-        let catalog =
-            Providers::default().open(provider.as_deref().unwrap_or("none"), &variable)?;
+        let provider =
+            std::env::var("ASTRABOX_EXTENSION_PROVIDER").unwrap_or_else(|_| "none".to_owned());
+        let catalog = Providers::default().open(&provider, &variable)?;
         let mut context = Context::new(profile()?);
-        let vault = match variable("ASTRABOX_VAULT") {
-            Some(path) => StaticVault::from_file(path)?,
-            None => StaticVault::default(),
-        };
         if let Some(url) = variable("ASTRABOX_GATEWAY") {
             context = context.gateway(url.parse()?);
         }
-        let port = match variable("ASTRABOX_PORT") {
-            Some(port) => port.parse().map_err(|_| "ASTRABOX_PORT is not a port")?,
-            None => 8080,
-        };
-        let token = variable("ASTRABOX_TOKEN").filter(|token| !token.is_empty());
-        let data_directory = variable("ASTRABOX_DATA").as_deref().unwrap_or("astrabox-data").into();
-        Ok(Self { port, token, data_directory, vault, catalog, context })
+        let data_directory =
+            PathBuf::from(variable("ASTRABOX_DATA").as_deref().unwrap_or("astrabox-data"));
+        let (tenants, new_token) = tenants()?;
+        Ok(Self {
+            address: address()?,
+            public_url: variable("ASTRABOX_URL"),
+            tenants,
+            new_token,
+            database_url: database_url(&data_directory)?,
+            cache: cache(&data_directory)?,
+            data_directory,
+            catalog,
+            context,
+        })
     }
+}
+
+fn address() -> Result<SocketAddr, &'static str> {
+    let host = variable("ASTRABOX_HOST")
+        .map_or(Ok(IpAddr::from(Ipv4Addr::LOCALHOST)), |host| host.parse());
+    let port = variable("ASTRABOX_PORT").map_or(Ok(8080), |port| port.parse());
+    Ok(SocketAddr::new(
+        host.map_err(|_| "ASTRABOX_HOST is not an IP address")?,
+        port.map_err(|_| "ASTRABOX_PORT is not a port")?,
+    ))
+}
+
+/// With the token that was made up, if no tenant was given any.
+fn tenants() -> Result<(Tenants, Option<String>), Box<dyn Error>> {
+    let vault = || {
+        variable("ASTRABOX_VAULT")
+            .map(StaticVault::from_file)
+            .transpose()
+            .map(Option::unwrap_or_default)
+    };
+    let mut tenants = Tenants::new(vault()?);
+    let file = variable("ASTRABOX_TENANTS");
+    if let Some(path) = &file {
+        tenants.add_from_file(path.as_ref()).map_err(|error| format!("{path}: {error}"))?;
+    }
+    let token = variable("ASTRABOX_TOKEN");
+    let new_token = if token.is_none() && file.is_none() { Some(random_text()?) } else { None };
+    if let Some(token) = token.as_ref().or(new_token.as_ref()) {
+        tenants.add(tenants::DEFAULT, token, vault()?)?;
+    }
+    Ok((tenants, new_token))
+}
+
+fn database_url(data_directory: &Path) -> Result<String, Box<dyn Error>> {
+    if let Some(url) = variable("ASTRABOX_DATABASE_URL") {
+        return Ok(url);
+    }
+    let file = Url::from_file_path(std::path::absolute(data_directory.join("agents.db"))?);
+    Ok(format!("sqlite://{}?mode=rwc", file.map_err(|()| "ASTRABOX_DATA is no path")?.path()))
+}
+
+fn cache(data_directory: &Path) -> Result<Cache, Box<dyn Error>> {
+    let cache = Cache::new(data_directory.join("cache"));
+    let Some(url) = variable("ASTRABOX_SHARED_STORE") else { return Ok(cache) };
+    let salt = variable("ASTRABOX_SALT").filter(|salt| salt.len() >= SHORTEST_SALT).ok_or_else(|| {
+        format!("a shared store needs ASTRABOX_SALT, a secret of at least {SHORTEST_SALT} characters")
+    })?;
+    let url = Url::parse(&url).ok().filter(|url| url.scheme() == "s3");
+    let url = url.ok_or("ASTRABOX_SHARED_STORE is not of the form s3://BUCKET/PREFIX")?;
+    let bucket = AmazonS3Builder::from_env().with_url(url.as_str()).build()?;
+    Ok(cache.with_shared_store(Arc::new(PrefixStore::new(bucket, url.path())), &salt.into()))
 }
 
 fn profile() -> Result<RuntimeProfile, Box<dyn Error>> {
@@ -55,6 +115,14 @@ fn profile() -> Result<RuntimeProfile, Box<dyn Error>> {
     Ok(RuntimeProfile::parse(&document)?)
 }
 
+/// An empty one counts as unset.
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok()
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// 64 hexadecimal digits that nobody can guess.
+pub(crate) fn random_text() -> Result<String, String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| error.to_string())?;
+    Ok(Digest::of(bytes).to_string())
 }

@@ -23,6 +23,9 @@ fn command(data: &Path, provider: &str) -> Command {
         data.join("catalog.json"),
         r#"{"mcp_servers": {"wiki": {"server": {"url": "https://wiki.corp.example/"}}}}"#,
     );
+    let secret = json!({ "key": { "value": "the-value", "hosts": ["127.0.0.1"] } });
+    testkit::write(data.join("tenants/acme.json"), json!({ "secrets": secret }).to_string());
+    testkit::write(data.join("tenants/all.yaml"), "acme: {token: of-acme, vault: acme.json}");
     let mut command = Command::new(env!("CARGO_BIN_EXE_astrabox-service"));
     command
         .current_dir(data)
@@ -32,6 +35,7 @@ fn command(data: &Path, provider: &str) -> Command {
     command.envs([
         ("ASTRABOX_PORT", "0"),
         ("ASTRABOX_TOKEN", "token"),
+        ("ASTRABOX_TENANTS", "tenants/all.yaml"),
         ("ASTRABOX_DATA", "."),
         ("ASTRABOX_PROFILE", "profile.json"),
     ]);
@@ -50,6 +54,15 @@ impl Service {
 
     fn call(&self, method: &str, path: &str) -> Response {
         send(method, &format!("{}{path}", self.url), &["Authorization: Bearer token"], "")
+    }
+
+    fn call_as_acme(&self, method: &str, path: &str, body: &Value) -> Response {
+        send(
+            method,
+            &format!("{}{path}", self.url),
+            &["Authorization: Bearer of-acme"],
+            body.to_string(),
+        )
     }
 
     fn save(&self, version: Option<u64>, agent: &Value) -> Response {
@@ -122,6 +135,8 @@ fn a_branch_moves_only_when_the_agent_is_prepared_again() {
     assert!(service.claim().contains("skills/first"));
 
     let moved = repo.commit("main", &[("SKILL.md", testkit::skill("second"))]);
+    drop(service);
+    let service = Service::start(data.path(), "none");
     assert!(service.claim().contains("skills/first"));
     assert!(service.call("POST", "/agents/a/reprepare").text().contains(&moved));
     assert!(racing(|| service.claim()).iter().all(|home| home.contains("skills/second")));
@@ -196,11 +211,87 @@ fn agents_survive_a_restart_and_one_whose_catalog_is_gone_is_listed_and_does_not
 }
 
 #[test]
-fn a_database_of_format_1_is_understood() {
+fn a_database_of_format_1_becomes_the_default_tenants() {
     let data = tempfile::tempdir().unwrap();
     let rows = include_str!("database-1.sql");
-    rusqlite::Connection::open(data.path().join("agents.db")).unwrap().execute_batch(rows).unwrap();
-    let saved = Service::start(data.path(), "builtin").call("GET", "/agents/a").json();
+    run_sql(data.path(), rows);
+    let service = Service::start(data.path(), "builtin");
+    assert_eq!(service.call_as_acme("GET", "/agents/a", &Value::Null).status, 404);
+    let saved = service.call("GET", "/agents/a").json();
     assert_eq!(saved["version"], json!(3));
     assert_eq!(saved["extensions"][0]["available"], json!(true));
+}
+
+#[test]
+fn a_database_of_a_newer_release_is_left_alone() {
+    let data = tempfile::tempdir().unwrap();
+    run_sql(data.path(), "PRAGMA user_version = 99");
+    assert!(!command(data.path(), "none").status().unwrap().success());
+    assert!(std::fs::read_to_string(data.path().join("log")).unwrap().contains("newer release"));
+}
+
+#[test]
+fn a_tenant_has_only_their_own_agents_and_secrets() {
+    let data = tempfile::tempdir().unwrap();
+    let service = Service::start(data.path(), "none");
+    let with_secret =
+        json!({ "program": "pi", "env": { "KEY": "{{secret:key}}" }, "instructions": "of acme" });
+    assert_eq!(service.call_as_acme("PUT", "/agents/a", &with_secret).status, 201);
+    assert_eq!(service.save(None, &with_secret).json()["code"], "SECRET_REFUSED");
+    for (method, path) in
+        [("GET", "/agents/a"), ("POST", "/agents/a/claim"), ("DELETE", "/agents/a")]
+    {
+        assert_eq!(service.call(method, path).status, 404, "{method} {path}");
+    }
+    assert_eq!(service.call("GET", "/agents").json()["agents"], json!([]));
+
+    assert_eq!(service.save(None, &json!({ "program": "pi" })).status, 201);
+    assert!(!service.claim().contains("of acme"));
+    assert_eq!(service.call("DELETE", "/agents/a").status, 204);
+    let theirs = service.call_as_acme("POST", "/agents/a/claim", &Value::Null).bytes();
+    assert!(String::from_utf8_lossy(&theirs).contains("of acme"));
+}
+
+#[test]
+fn agents_are_listed_by_page() {
+    let data = tempfile::tempdir().unwrap();
+    let service = Service::start(data.path(), "none");
+    for id in ["a", "b", "c"] {
+        service.call_as_acme("PUT", &format!("/agents/{id}"), &json!({ "program": "pi" }));
+    }
+    let page =
+        |query| service.call_as_acme("GET", &format!("/agents?{query}"), &Value::Null).json();
+    assert_eq!(page("limit=2")["next"], "b");
+    assert_eq!(
+        page("limit=2&after=b"),
+        json!({ "agents": [{ "id": "c", "version": 1, "program": "pi" }], "next": null })
+    );
+}
+
+#[test]
+fn each_event_is_logged_and_counted() {
+    let data = tempfile::tempdir().unwrap();
+    let service = Service::start(data.path(), "none");
+    let _repository = save_agent_on_branch(&service);
+    service.save(None, &json!({ "program": "pi" }));
+    let metrics = send("GET", &format!("{}/metrics", service.url), &[], "").text();
+    for series in
+        [r#"event="fetch",result="host""#, r#"event="save",result="AGENT_VERSION_CONFLICT""#]
+    {
+        assert!(metrics.contains(&format!("astrabox_events_total{{{series}}} 1\n")), "{metrics}");
+    }
+    let log = || std::fs::read_to_string(data.path().join("log")).unwrap();
+    let has_save = || {
+        let events: Vec<Value> = log().lines().flat_map(serde_json::from_str).collect();
+        events.iter().any(|event| event["event"] == "save" && event["tenant"] == "default")
+    };
+    assert!(testkit::within(30, has_save), "{}", log());
+}
+
+#[tokio::main]
+async fn run_sql(data: &Path, sql: &str) {
+    let url = format!("sqlite://{}/agents.db?mode=rwc", data.display());
+    let database = sqlx::SqlitePool::connect(&url).await.unwrap();
+    sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&database).await.unwrap();
+    database.close().await;
 }
