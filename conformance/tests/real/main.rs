@@ -14,6 +14,7 @@ mod parts;
 mod process;
 mod programs;
 mod proxies;
+mod replicas;
 mod run;
 mod sandbox;
 mod upstream;

@@ -71,6 +71,11 @@ impl Drop for Process {
     }
 }
 
+/// A binary of the workspace, which `conformance/run` has built.
+pub fn built_binary(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(crate::sandbox::INSPECTOR).with_file_name(name)
+}
+
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

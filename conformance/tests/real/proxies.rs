@@ -157,6 +157,10 @@ fn the_kubernetes_example_is_valid_under_the_published_schemas() {
         Document::from_file(path).unwrap().to_value().unwrap()
     };
     validate(CILIUM, &read("policy.json")).unwrap();
+    for manifest in read("service.yaml")["items"].as_array().unwrap() {
+        let version = manifest["apiVersion"].as_str().unwrap();
+        validate(&format!("kubernetes-models/{version}"), manifest).unwrap();
+    }
     let mut pod = read("pod.yaml");
     validate("kubernetes-models/v1", &pod).unwrap();
     pod["spec"]["containers"][0]["securityContext"]["runAsUser"] = json!("agent");
@@ -173,6 +177,7 @@ fn the_cilium_export_is_valid_under_ciliums_schema() {
     ];
     for policy in [
         policy("limited", &["git.corp.example", "*.example.org", "10.1.0.0/16", "fd00::1"], &added),
+        policy("limited", &["git.ci.svc.cluster.local", "*.ci.svc", "*.svc.cluster.local"], &[]),
         policy("limited", &[], &added),
         policy("limited", &[], &[]),
         policy("unrestricted", &[], &[]),

@@ -10,8 +10,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use testkit::http::Server;
 
-use crate::process::Process;
-use crate::sandbox::INSPECTOR;
+use crate::process::{Process, built_binary};
 
 /// What each secret's value starts with.
 const CANARY: &str = "canary-4e1d";
@@ -80,7 +79,7 @@ impl Caller {
 
     /// `astrabox run`, up to the options.
     fn command(&self) -> Command {
-        let mut command = Command::new(Path::new(INSPECTOR).with_file_name("astrabox"));
+        let mut command = Command::new(built_binary("astrabox"));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command.env("HOME", self.path("user")).current_dir(&self.root).arg("run");
         for (name, document) in
