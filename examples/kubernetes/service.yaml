@@ -18,6 +18,8 @@ items:
             prometheus.io/port: "8080"
         spec:
           automountServiceAccountToken: false
+          # The Service below would otherwise set ASTRABOX_PORT to its own address.
+          enableServiceLinks: false
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000

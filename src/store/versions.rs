@@ -5,6 +5,7 @@ use astrabox_core::agent::Agent;
 use astrabox_core::audit::{Activity, SaveKind};
 use astrabox_core::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use astrabox_core::document::Document;
+use astrabox_skills::Lock;
 use serde_json::json;
 
 use super::record::Record;
@@ -31,12 +32,12 @@ impl Agents {
         document: &Document,
         context: &Context,
     ) -> Result<(u64, Checked), Diagnostics> {
-        let saved = self.save_unrecorded(id, based_on, document, context).await;
+        let saved = twice_if_overtaken(|| self.try_save(id, based_on, document, context)).await;
         self.record(id, SaveKind::Edit, saved.as_ref().map(|(version, _)| *version), context);
         saved
     }
 
-    async fn save_unrecorded(
+    async fn try_save(
         &self,
         id: &str,
         based_on: Option<u64>,
@@ -46,7 +47,14 @@ impl Agents {
         let latest = self.latest(id).await?;
         let version = next_version(id, latest.as_ref(), based_on)?;
         let earlier_lock =
-            latest.map(|latest| latest.record.lock()).transpose()?.unwrap_or_default();
+            latest.as_ref().map(|latest| latest.record.lock()).transpose()?.unwrap_or_default();
+        // An Agent that can't be read any more can still be replaced.
+        let others = match latest.map(|latest| latest.record.into_saved(latest.version)) {
+            Some(Ok(Saved { agent, lock, .. })) => {
+                self.astrabox.pins_of_others(&lock, &agent, context).await
+            }
+            _ => Lock::default(),
+        };
         let context = &context.clone().lock(earlier_lock.with(&context.lock));
 
         let (agent, problems) = Agent::read(document, context.program.as_deref())?;
@@ -59,12 +67,8 @@ impl Agents {
             agent.catalog.provider = self.provider().map(str::to_owned);
         }
         let selected = extension::selected(agent, &self.entries(agent, context).await?);
-        self.put(
-            id,
-            version,
-            &Record::of(&Saved { version, agent: agent.clone(), selected, lock }),
-        )
-        .await?;
+        let saved = Saved { version, agent: agent.clone(), selected, lock: others.with(&lock) };
+        self.put(id, version, &Record::of(&saved)).await?;
         Ok((version, checked))
     }
 
@@ -77,25 +81,30 @@ impl Agents {
         names: &[&str],
         context: &Context,
     ) -> Result<(Saved, Update), Diagnostics> {
-        let updated = async {
-            let latest = self.existing(id).await?;
-            let version = next_version(id, Some(&latest), Some(based_on))?;
-            let mut saved = latest.record.into_saved(latest.version)?;
-            let update = self.astrabox.update(&saved.agent, names, &saved.context(context)).await?;
-            if update.lock != saved.lock {
-                saved = Saved { version, lock: update.lock.clone(), ..saved };
-                self.put(id, version, &Record::of(&saved)).await?;
-            }
-            Ok((saved, update))
-        };
-        let updated = updated.await;
-        self.record(
-            id,
-            SaveKind::Update,
-            updated.as_ref().map(|(saved, _)| saved.version),
-            context,
-        );
+        let updated = twice_if_overtaken(|| self.try_update(id, based_on, names, context)).await;
+        let version = updated.as_ref().map(|(saved, _)| saved.version);
+        self.record(id, SaveKind::Update, version, context);
         updated
+    }
+
+    async fn try_update(
+        &self,
+        id: &str,
+        based_on: u64,
+        names: &[&str],
+        context: &Context,
+    ) -> Result<(Saved, Update), Diagnostics> {
+        let latest = self.existing(id).await?;
+        let version = next_version(id, Some(&latest), Some(based_on))?;
+        let mut saved = latest.record.into_saved(latest.version)?;
+        let update = self.astrabox.update(&saved.agent, names, &saved.context(context)).await?;
+        let others = self.astrabox.pins_of_others(&saved.lock, &saved.agent, context).await;
+        let lock = others.with(&update.lock);
+        if lock != saved.lock {
+            saved = Saved { version, lock, ..saved };
+            self.put(id, version, &Record::of(&saved)).await?;
+        }
+        Ok((saved, update))
     }
 
     /// The latest version, with a pin for each of its sources: the one to prepare or to claim with,
@@ -110,14 +119,17 @@ impl Agents {
             let pins_version = record.pins_version.or(Some(version));
             let saved = record.into_saved(version)?;
             let locked = saved.context(context);
-            if !self.astrabox.lacks_pins(&saved.agent, &locked).await {
+            if !self.astrabox.may_lack_pins(&saved.agent, &locked).await {
                 return Ok(saved);
             }
             let (_, lock) =
                 self.astrabox.pin(saved.agent.clone(), saved.agent.check_rules(), &locked).await?;
             // Another context may bring other default entries, whose pins are to stay.
-            let saved =
-                Saved { version: version.saturating_add(1), lock: lock.with(&saved.lock), ..saved };
+            let lock = lock.with(&saved.lock);
+            if lock == saved.lock {
+                return Ok(saved);
+            }
+            let saved = Saved { version: version.saturating_add(1), lock, ..saved };
             let mut record = Record::of(&saved);
             record.pins_version = pins_version;
             match self.put(id, saved.version, &record).await {
@@ -192,6 +204,18 @@ impl Agents {
             version: outcome.ok(),
             error: outcome.err().and_then(Diagnostics::first_error_code),
         });
+    }
+}
+
+/// A change loses its compare-and-set also to a version that only adds pins, which is no conflict.
+/// A real one shows again at once.
+async fn twice_if_overtaken<T, F>(change: impl Fn() -> F) -> Result<T, Diagnostics>
+where
+    F: Future<Output = Result<T, Diagnostics>>,
+{
+    match change().await {
+        Err(lost) if lost.first_error_code() == Some(Code::AgentVersionConflict) => change().await,
+        outcome => outcome,
     }
 }
 

@@ -10,7 +10,7 @@ use testkit::http::{Server, begin, chunk, respond};
 use testkit::{skill, within};
 
 use crate::gateway::{Served, gateway};
-use crate::world::{World, parse_vault, server};
+use crate::world::{World, parse_vault, server, tool_call};
 
 #[derive(Clone, Default)]
 struct Events(Arc<Mutex<Vec<Value>>>);
@@ -152,4 +152,25 @@ async fn a_call_has_its_real_outcome_and_none_of_its_arguments() {
             assert_eq!(events.take(1), [expected], "{path}");
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_is_refused_unread_is_reported_too() {
+    let events = Events::default();
+    let served = Served::on(&gateway().audit(events.audit())).await;
+    let server = server("s", json!({ "url": "http://127.0.0.1:9/mcp" }));
+    served.sandbox.attach(&server, Credential::None).await.unwrap();
+    let reason_for_a_call = || {
+        assert_eq!(served.post(&[], tool_call("any")).status, 503);
+        let [event] = &events.take(1)[..] else { panic!("more than one event") };
+        assert_eq!(
+            [&event["server"], &event["method"], &event["outcome"]],
+            ["s", "POST", "refused"]
+        );
+        event["reason"].clone()
+    };
+    served.sandbox.set_enabled("s", false).unwrap();
+    assert_eq!(reason_for_a_call(), "the server is disabled");
+    served.sandbox.clear("s");
+    assert_eq!(reason_for_a_call(), "the server is cleared");
 }

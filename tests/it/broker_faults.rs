@@ -376,7 +376,11 @@ async fn a_task_is_followed_to_its_result_and_cancelled_with_its_call() {
     assert_eq!(call("short").await, Ok(json!({ "n": 1 })));
     assert_eq!(call("failing").await, Err(CallError::Refused("no room".into())));
     assert_eq!(call("endless").await, Err(CallError::TimedOut));
-    assert!(within(30, || count(&upstream.take_requests(), "tasks/cancel") == 1));
+    let cancels_it = |request: &Request| {
+        let message = request.json();
+        message["method"] == "tasks/cancel" && message["params"]["taskId"] == "endless"
+    };
+    assert!(within(30, || upstream.take_requests().iter().any(cancels_it)));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,9 +1,9 @@
 //! Saved Agents: each version holds its lock, whichever replica serves it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Barrier, Once};
 
 use astrabox::store::Saved;
-use astrabox::{AgentStore, Agents, Code, Diagnostics, Document, MemoryAgentStore};
+use astrabox::{AgentStore, Agents, Code, Diagnostics, Document, MemoryAgentStore, Source};
 use serde_json::{Value, json};
 use testkit::git::{GitServer, Options, Repo};
 use testkit::skill;
@@ -160,4 +160,67 @@ async fn pages_are_full_though_agents_are_deleted_and_show_one_that_cannot_be_re
         after = page.next;
     }
     assert_eq!(pages, [vec!["a true", "c true", "d true"], vec!["e false"]]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_is_taken_though_a_claim_pins_the_record_while_it_fetches() {
+    let [fetching, pinned] = [(); 2].map(|()| Arc::new(Barrier::new(2)));
+    let (arrived, resumed, first) = (fetching.clone(), pinned.clone(), Once::new());
+    let git = GitServer::start_behind(Options::default(), move |_, _| {
+        let mut is_first = false;
+        first.call_once(|| is_first = true);
+        if is_first {
+            arrived.wait();
+            resumed.wait();
+        }
+        None
+    });
+    let repo = git.repository("r.git");
+    commit(&repo, 1);
+    let store: Arc<MemoryAgentStore> = Arc::default();
+    let record = json!({ "format": 1, "agent": taking(&repo, &["one"]), "selected": [] });
+    store.put("a", 1, &record.to_string()).await.unwrap();
+
+    let (editor, edit) = (Replica::on(&store), taking(&repo, &["two"]));
+    let saving = tokio::spawn(async move { editor.save("a", Some(1), &edit).await });
+    fetching.wait();
+    assert_eq!(Replica::on(&store).pinned().await.version, 2);
+    pinned.wait();
+    assert_eq!(saving.await.unwrap(), Ok(3));
+}
+
+#[tokio::test]
+async fn an_edit_keeps_the_pins_that_only_another_context_needs_and_drops_its_own_unused_ones() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let pin = json!({ "commit": repo.commit("main", &[("one/SKILL.md", skill("one"))]) });
+    let [own, of_defaults] = ["one", "two"]
+        .map(|path| format!("{}@main#{path}", repo.url).parse::<Source>().unwrap().key());
+    let lock = json!({ "version": 1, "sources": { &own: pin, &of_defaults: pin } });
+    let record =
+        json!({ "format": 2, "agent": taking(&repo, &["one"]), "selected": [], "lock": lock });
+    let store: Arc<MemoryAgentStore> = Arc::default();
+    store.put("a", 1, &record.to_string()).await.unwrap();
+
+    let replica = Replica::on(&store);
+    let (updated, _) = replica.agents.update("a", 1, &[], &replica.world.context).await.unwrap();
+    assert_eq!(updated.version, 1);
+    assert_eq!(replica.save("a", Some(1), &taking(&repo, &[])).await, Ok(2));
+    let lock = replica.pinned().await.lock;
+    assert_eq!([&own, &of_defaults].map(|key| lock.pin(key).is_some()), [false, true]);
+}
+
+#[tokio::test]
+async fn a_record_of_the_first_release_with_a_local_source_is_pinned_if_that_is_a_repository() {
+    let git = GitServer::start(Options::default());
+    git.repository("r.git").commit("main", &[("SKILL.md", skill("a"))]);
+    testkit::write(git.root().join("plain/SKILL.md"), skill("a"));
+    let world = World::with(|builder, _| builder.local_root(git.root()));
+    for (source, version) in [("./r.git", 2), ("./plain", 1)] {
+        let store: Arc<MemoryAgentStore> = Arc::default();
+        let record = json!({ "format": 1, "agent": with_skills([source]), "selected": [] });
+        store.put("a", 1, &record.to_string()).await.unwrap();
+        let pinned = Agents::new(world.astrabox.clone(), store).pinned("a", &world.context).await;
+        assert_eq!(pinned.unwrap().version, version, "{source}");
+    }
 }

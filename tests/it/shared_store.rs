@@ -1,11 +1,13 @@
 //! The cache's second tier, between machines that share nothing else.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use astrabox::{Cache, Code};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
+use object_store::throttle::{ThrottleConfig, ThrottledStore};
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde_json::{Value, json};
 use testkit::git::{GitServer, Options};
@@ -140,4 +142,33 @@ async fn a_store_that_was_emptied_is_filled_again_from_a_machines_own_cache() {
         .unwrap()
         .len()
         == 2));
+}
+
+/// The store is silent for one request, after which it is passed over for a while.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_store_that_has_just_failed_still_gives_what_a_host_has_lost_and_gets_what_it_missed() {
+    let fleet = Fleet::new(Options::default(), 1000);
+    fleet.asks_host(&fleet.machine()).await;
+    std::fs::remove_dir_all(fleet.git.root().join("r.git")).unwrap();
+    let other = fleet.git.repository("other.git");
+    other.commit("main", &[("SKILL.md", skill("b"))]);
+
+    let silent =
+        ThrottleConfig { wait_get_per_call: Duration::from_secs(60), ..Default::default() };
+    let store = Arc::new(ThrottledStore::new(fleet.store.fork(), silent));
+    let machine = World::with(|builder, root| {
+        let salt = "the fleet's salt".into();
+        builder.cache(Cache::new(root.join("cache")).with_shared_store(store.clone(), &salt))
+    });
+    assert_eq!(machine.skills([&other.url]).await.unwrap(), ["b"]);
+    store.config_mut(|config| *config = ThrottleConfig::default());
+
+    assert!(machine.prepare(&fleet.agent).await.is_ok());
+    for _ in 0..600 {
+        if store.list(None).count().await == 4 {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    panic!("the second Skill never reached the store");
 }

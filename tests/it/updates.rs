@@ -245,6 +245,23 @@ async fn an_agent_for_any_program_is_locked_and_reviewed_as_each_reads_it() {
 }
 
 #[tokio::test]
+async fn a_lock_is_not_made_while_a_host_that_only_another_program_needs_is_down() {
+    let git = GitServer::start_behind(Options::default(), |request, reply| {
+        let is_down = request.path().starts_with("/far.git");
+        is_down.then(|| testkit::http::respond(reply, 503, &[], ""))
+    });
+    let market = git.repository("market.git");
+    let far = json!({ "source": "url", "url": git.http.url("/far.git") });
+    let for_codex = json!({ "plugins": [{ "name": "p", "source": far }] });
+    let mut files = plugin("p/", "p", "usual");
+    files.push((".agents/plugins/marketplace.json".to_owned(), for_codex.to_string()));
+    commit_marketplace(&market, json!([{ "name": "p", "source": "./p" }]), files);
+    let agent = json!({ "packages": [{ "url": market.url, "plugins": ["p"] }] });
+    let problems = Owner { world: World::new(), agent }.update(&[]).await.unwrap_err();
+    assert_eq!(problems[0].retryable, Some(true), "{problems}");
+}
+
+#[tokio::test]
 async fn a_revision_that_is_edited_in_the_agent_is_compared_with_the_one_in_the_lock() {
     let git = GitServer::start(Options::default());
     let repo = git.repository("r.git");

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use astrabox_core::agent::McpServer;
 use astrabox_core::diagnostic::{Code, Diagnostic, Pointer};
+use astrabox_core::internal::Recorder;
 use astrabox_egress::Policy;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -39,9 +40,10 @@ struct Table {
 
 enum ServerEntry {
     Attached(Attached),
-    /// Of a server that is cleared, only its last use is kept.
+    /// Of a server that is cleared, only its last use is kept, and whom to tell of its calls.
     Cleared {
         last_used: Option<SystemTime>,
+        recorder: Recorder,
     },
 }
 
@@ -159,7 +161,7 @@ impl Sandbox {
                 ServerEntry::Attached(Attached { route, .. }) => {
                     (route.signed_in_as(), *route.last_used.lock())
                 }
-                ServerEntry::Cleared { last_used } => (None, *last_used),
+                ServerEntry::Cleared { last_used, .. } => (None, *last_used),
             };
             Status { name: name.clone(), state, signed_in_as, last_used }
         });
@@ -177,6 +179,14 @@ impl Sandbox {
     pub(super) fn find(&self, name: &str) -> Option<Result<Attached, State>> {
         let table = self.0.table.lock();
         Some(table.serving(table.servers.get(name)?).cloned())
+    }
+
+    /// Who hears of the calls to the server of that name. `None` if it was never attached.
+    pub(super) fn recorder_of(&self, name: &str) -> Option<Recorder> {
+        Some(match self.0.table.lock().servers.get(name)? {
+            ServerEntry::Attached(attached) => attached.route.recorder.clone(),
+            ServerEntry::Cleared { recorder, .. } => recorder.clone(),
+        })
     }
 
     /// Twice what may be in use, so that a call too many can still be told so.
@@ -241,7 +251,7 @@ impl ServerEntry {
         if let Self::Attached(attached) = self {
             attached.end_streams();
             let last_used = *attached.route.last_used.lock();
-            *self = Self::Cleared { last_used };
+            *self = Self::Cleared { last_used, recorder: attached.route.recorder.clone() };
         }
     }
 }

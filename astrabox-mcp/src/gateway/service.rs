@@ -5,6 +5,7 @@ use std::error::Error;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
+use astrabox_core::audit::Activity;
 use astrabox_core::net::Host;
 use bytes::{Buf, Bytes};
 use http::header::{self, HeaderValue};
@@ -15,7 +16,7 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::body::Body;
-use super::call::Call;
+use super::call::{Call, clipped};
 use super::message::{self, BATCH_MESSAGES, Message, Unreadable};
 use super::record::CallRecord;
 use super::refusal::Refusal;
@@ -42,18 +43,38 @@ where
 
 impl Sandbox {
     pub(super) async fn answer<B: http_body::Body>(self, request: Request<B>) -> Response<Body> {
-        self.serve(request).await.unwrap_or_else(|refusal| refusal.into_response(None))
+        let started = Instant::now();
+        let (head, body) = request.into_parts();
+        self.serve(&head, body, started).await.unwrap_or_else(|refusal| {
+            self.report_unread(&head, &refusal, started);
+            refusal.into_response(None)
+        })
+    }
+
+    /// Of a request that was refused unread, only the server and the HTTP method are known.
+    fn report_unread(&self, head: &Parts, refusal: &Refusal, started: Instant) {
+        let Some(server) = server_name(head) else { return };
+        let Some(recorder) = self.recorder_of(server) else { return };
+        recorder.record(|| Activity::Call {
+            server: server.to_owned(),
+            method: clipped(head.method.as_str()).to_owned(),
+            tool: None,
+            secrets: Vec::new(),
+            person: None,
+            outcome: refusal.outcome(),
+            elapsed: started.elapsed(),
+        });
     }
 
     /// Fails if the request is refused before its body is understood.
     async fn serve<B: http_body::Body>(
         &self,
-        request: Request<B>,
+        head: &Parts,
+        body: B,
+        started: Instant,
     ) -> Result<Response<Body>, Refusal> {
-        let started = Instant::now();
-        let (head, body) = request.into_parts();
-        self.check_host_and_origin(&head)?;
-        let attached = self.find_server(&head)?;
+        self.check_host_and_origin(head)?;
+        let attached = self.find_server(head)?;
         let permit = self.0.quota.start_call().ok_or_else(|| {
             Refusal::new(StatusCode::TOO_MANY_REQUESTS, "this sandbox has too many calls in flight")
         })?;
@@ -68,7 +89,7 @@ impl Sandbox {
             }
         };
 
-        let call = Call { sandbox: &self.0, attached: &attached, head: &head, messages, started };
+        let call = Call { sandbox: &self.0, attached: &attached, head, messages, started };
         let record = CallRecord::begin(&call);
         let mut answer = call.forward(body.clone(), permit).await;
         match (record, &mut answer) {
@@ -113,10 +134,7 @@ impl Sandbox {
     }
 
     fn find_server(&self, head: &Parts) -> Result<Attached, Refusal> {
-        let path = head.uri.path();
-        let path = path.strip_suffix('/').unwrap_or(path);
-        let name = path.strip_prefix('/').and_then(|path| path.strip_suffix("/mcp"));
-        let found = name.and_then(|name| self.find(name)).ok_or_else(|| {
+        let found = server_name(head).and_then(|name| self.find(name)).ok_or_else(|| {
             Refusal::new(StatusCode::NOT_FOUND, "this sandbox has no such server")
         })?;
         let attached = found.map_err(|state| {
@@ -167,6 +185,12 @@ impl Sandbox {
         }
         Ok(buffer.freeze())
     }
+}
+
+/// The name in `/NAME/mcp`.
+fn server_name(head: &Parts) -> Option<&str> {
+    let path = head.uri.path();
+    path.strip_suffix('/').unwrap_or(path).strip_prefix('/')?.strip_suffix("/mcp")
 }
 
 fn origin_authority(origin: &HeaderValue) -> Option<Authority> {

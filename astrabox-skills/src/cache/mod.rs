@@ -217,11 +217,15 @@ impl Cache {
 /// Without the feature there is no shared store.
 #[cfg(not(feature = "object-store"))]
 impl Cache {
+    pub(crate) fn is_shared_store_paused(&self) -> bool {
+        false
+    }
+
     pub(crate) async fn download(&self, _: EntryKey) -> bool {
         false
     }
 
-    pub(crate) async fn upload(&self, _: &Bundle) {}
+    pub(crate) async fn upload(&self, _: &Arc<Bundle>) {}
 
     pub(crate) fn upload_later(&self, _: &Arc<Bundle>) {}
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use astrabox_core::files::Digest;
 use astrabox_core::secret::{ExposeSecret, SecretString};
@@ -15,6 +15,7 @@ use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
+use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use super::eviction::{INDEX, PACK};
@@ -27,6 +28,8 @@ const ANSWER_TIME: Duration = Duration::from_secs(5);
 const PART_TIME: Duration = Duration::from_secs(60);
 /// How long it is left alone after a failure, so that an outage doesn't slow every fetch.
 const PAUSE: Duration = Duration::from_secs(15);
+/// How often an upload is tried in the background, which takes about an hour.
+const UPLOAD_ATTEMPTS: u32 = 8;
 /// A pack is moved in parts of this size. S3 wants at least 5 MiB.
 const PART_BYTES: u64 = 8 << 20;
 /// How many keys are remembered to be in the store.
@@ -68,45 +71,34 @@ impl Cache {
         Self { shared_store: Some(Arc::new(shared)), ..self }
     }
 
-    /// Copies an entry from the shared store, if it is there. Returns whether it was.
-    pub(crate) async fn download(&self, key: EntryKey) -> bool {
-        let Some(shared) = self.shared_store.as_ref().filter(|shared| !shared.is_paused()) else {
-            return false;
-        };
-        shared
-            .download(key, self)
-            .instrument(info_span!("shared_store"))
-            .await
-            .inspect_err(|error| shared.note(error))
-            .is_ok()
+    /// Whether the shared store has failed lately, and is better not asked first.
+    pub(crate) fn is_shared_store_paused(&self) -> bool {
+        self.shared_store.as_ref().is_some_and(|shared| shared.is_paused())
     }
 
-    /// Sends the shared store what it lacks of a bundle that has just been fetched.
-    pub(crate) async fn upload(&self, bundle: &Bundle) {
+    /// Copies an entry from the shared store, if it is there. Returns whether it was.
+    pub(crate) async fn download(&self, key: EntryKey) -> bool {
+        let Some(shared) = &self.shared_store else { return false };
+        let downloaded = shared.download(key, self).instrument(info_span!("shared_store")).await;
+        downloaded.inspect_err(|error| shared.note(error)).is_ok()
+    }
+
+    /// Sends the shared store what it lacks of a bundle that has just been fetched. If it can't
+    /// take that now, it is tried again in the background.
+    pub(crate) async fn upload(&self, bundle: &Arc<Bundle>) {
         let Some(shared) = &self.shared_store else { return };
-        if shared.is_paused()
-            || shared
-                .upload(bundle)
-                .instrument(info_span!("upload"))
-                .await
-                .inspect_err(|error| shared.note(error))
-                .is_err()
-        {
-            shared.present.lock().remove(&bundle.index.key);
+        if shared.is_paused() || !shared.try_upload(bundle).await {
+            self.upload_later(bundle);
         }
     }
 
     /// A bundle that was cached already may never have reached the store, or have expired there.
     /// Each process sees to that once, in the background.
     pub(crate) fn upload_later(&self, bundle: &Arc<Bundle>) {
-        if self
-            .shared_store
-            .as_ref()
-            .is_some_and(|shared| !shared.is_paused() && shared.remember(bundle.index.key))
+        if let Some(shared) = &self.shared_store
+            && shared.remember(bundle.index.key)
         {
-            let cache = self.clone();
-            let bundle = bundle.clone();
-            tokio::spawn(async move { cache.upload(&bundle).await });
+            tokio::spawn(shared.clone().keep_uploading(bundle.clone()));
         }
     }
 }
@@ -192,6 +184,26 @@ impl SharedStore {
     async fn delete_pack(&self, key: Digest) {
         // If it stays, every cache goes on asking the source's host.
         let _ = in_time(ANSWER_TIME, self.store.delete(&self.path(key, PACK))).await;
+    }
+
+    /// Tries until the store has the bundle, with ever longer waits. If it gives up, the bundle's
+    /// next use starts over.
+    async fn keep_uploading(self: Arc<Self>, bundle: Arc<Bundle>) {
+        for attempt in 0..UPLOAD_ATTEMPTS {
+            if attempt > 0 || self.is_paused() {
+                tokio::time::sleep(PAUSE * 2_u32.pow(attempt)).await;
+            }
+            if self.try_upload(&bundle).await {
+                return;
+            }
+        }
+        self.present.lock().remove(&bundle.index.key);
+    }
+
+    /// Returns whether the store has the bundle now.
+    async fn try_upload(&self, bundle: &Bundle) -> bool {
+        let uploaded = self.upload(bundle).instrument(info_span!("upload")).await;
+        uploaded.inspect_err(|error| self.note(error)).is_ok()
     }
 
     /// The index goes last, so that whoever finds it finds its packs.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use astrabox::catalog::{Catalog, Providers};
 use astrabox::files::Digest;
-use astrabox::{Cache, Context, Document, RuntimeProfile, StaticVault};
+use astrabox::{Cache, Context, Diagnostics, Document, RuntimeProfile, StaticVault};
 use object_store::aws::AmazonS3Builder;
 use object_store::prefix::PrefixStore;
 use url::Url;
@@ -70,23 +70,25 @@ fn address() -> Result<SocketAddr, &'static str> {
 
 /// With the token that was made up, if no tenant was given any.
 fn tenants() -> Result<(Tenants, Option<String>), Box<dyn Error>> {
-    let vault = || {
-        variable("ASTRABOX_VAULT")
-            .map(StaticVault::from_file)
-            .transpose()
-            .map(Option::unwrap_or_default)
-    };
-    let mut tenants = Tenants::new(vault()?);
     let file = variable("ASTRABOX_TENANTS");
+    let default_vault = variable("ASTRABOX_VAULT");
+    // A tenant who is the only one is the administrator too.
+    let administrators_vault =
+        variable("ASTRABOX_ADMIN_VAULT").or(default_vault.clone().filter(|_| file.is_none()));
+    let mut tenants = Tenants::new(vault(administrators_vault)?);
     if let Some(path) = &file {
         tenants.add_from_file(path.as_ref()).map_err(|error| format!("{path}: {error}"))?;
     }
     let token = variable("ASTRABOX_TOKEN");
     let new_token = if token.is_none() && file.is_none() { Some(random_text()?) } else { None };
     if let Some(token) = token.as_ref().or(new_token.as_ref()) {
-        tenants.add(tenants::DEFAULT, token, vault()?)?;
+        tenants.add(tenants::DEFAULT, token, vault(default_vault)?)?;
     }
     Ok((tenants, new_token))
+}
+
+fn vault(path: Option<String>) -> Result<StaticVault, Diagnostics> {
+    path.map_or_else(|| Ok(StaticVault::default()), StaticVault::from_file)
 }
 
 fn database_url(data_directory: &Path) -> Result<String, Box<dyn Error>> {

@@ -48,7 +48,11 @@ fn command(data: &Path, provider: &str) -> Command {
 
 impl Service {
     fn start(data: &Path, provider: &str) -> Self {
-        let mut process = Running(command(data, provider).spawn().unwrap());
+        Self::run(&mut command(data, provider))
+    }
+
+    fn run(command: &mut Command) -> Self {
+        let mut process = Running(command.spawn().unwrap());
         Self { url: first_line(&mut process.0).replace("Listening on ", ""), _process: process }
     }
 
@@ -294,4 +298,25 @@ async fn run_sql(data: &Path, sql: &str) {
     let database = sqlx::SqlitePool::connect(&url).await.unwrap();
     sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&database).await.unwrap();
     database.close().await;
+}
+
+#[test]
+fn among_tenants_the_default_ones_secrets_are_not_the_administrators() {
+    for (variable, statuses) in
+        [("ASTRABOX_VAULT", [201, 403]), ("ASTRABOX_ADMIN_VAULT", [403, 201])]
+    {
+        let data = tempfile::tempdir().unwrap();
+        let mut command = command(data.path(), "builtin");
+        let server =
+            json!({ "url": "http://127.0.0.1:9/", "headers": { "X-Key": "{{secret:key}}" } });
+        let catalog = json!({ "mcp_servers": { "wiki": { "server": server } } });
+        testkit::write(data.path().join("catalog.json"), catalog.to_string());
+        let service = Service::run(command.env(variable, "tenants/acme.json"));
+
+        let own = json!({ "program": "pi", "env": { "KEY": "{{secret:key}}" } });
+        let selecting = json!({ "program": "pi", "catalog": { "mcp_servers": ["wiki"] } });
+        let saved =
+            [service.save(None, &own), service.call_as_acme("PUT", "/agents/a", &selecting)];
+        assert_eq!(saved.map(|response| response.status), statuses, "{variable}");
+    }
 }

@@ -146,12 +146,14 @@ fn other_errors(found: Diagnostics, known: &Diagnostics) -> Diagnostics {
     found.into_iter().filter(|problem| problem.is_error() && !known.contains(problem)).collect()
 }
 
-/// What only another program would meet doesn't stop this one.
+/// What only another program would meet doesn't stop this one. A failure that may pass does, since
+/// the lock would lack a pin that the other program needs.
 fn for_one_program(errors: Diagnostics, program: &str) -> Diagnostics {
-    errors
-        .into_iter()
-        .map(|error| error.into_warning().with_note(&format!("for {program}")))
-        .collect()
+    let soften = |error: Diagnostic| match error.retryable {
+        Some(true) => error,
+        _ => error.into_warning(),
+    };
+    errors.into_iter().map(|error| soften(error).with_note(&format!("for {program}"))).collect()
 }
 
 fn plugins_in(read: &[ReadSource]) -> Inventory {

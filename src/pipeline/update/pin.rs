@@ -46,14 +46,33 @@ impl AstraBox {
         Ok((self.finish(wanted, permissions, sources, problems, context).await?.checked, lock))
     }
 
-    /// Whether the Agent has a source that could be pinned, and that the context's lock lacks.
-    pub(crate) async fn lacks_pins(&self, agent: &Agent, context: &Context) -> bool {
-        // Whatever else is wrong with it, preparing it will say.
-        let wanted = check::gather(self, agent.clone(), context, &mut Diagnostics::new()).await;
-        let has_pin = |request: &&SourceRequest| {
-            matches!(request.source.repository, Repository::Remote(_))
+    /// Whether the Agent may have a source that could be pinned, and that the context's lock lacks.
+    pub(crate) async fn may_lack_pins(&self, agent: &Agent, context: &Context) -> bool {
+        // Only reading a local path tells a plain directory, which has no pin, from a repository.
+        let is_unlocked = context.lock == Lock::default();
+        let may_have_pin = |request: &&SourceRequest| {
+            is_unlocked
+                || matches!(request.source.repository, Repository::Remote(_))
                 || request.source.revision != Revision::Default
         };
-        wanted.extensions.sources.iter().filter(has_pin).any(|request| !context.lock.holds(request))
+        let sources = self.sources_of(agent, context).await;
+        sources.iter().filter(may_have_pin).any(|request| !context.lock.holds(request))
+    }
+
+    /// The pins of a lock that this Agent has no use for in this context. They are for the default
+    /// entries of another.
+    pub(crate) async fn pins_of_others(
+        &self,
+        lock: &Lock,
+        agent: &Agent,
+        context: &Context,
+    ) -> Lock {
+        lock.clone().without(&lock.only(&self.sources_of(agent, context).await))
+    }
+
+    async fn sources_of(&self, agent: &Agent, context: &Context) -> Vec<SourceRequest> {
+        // Whatever is wrong with it, preparing it will say.
+        let wanted = check::gather(self, agent.clone(), context, &mut Diagnostics::new()).await;
+        wanted.extensions.sources
     }
 }

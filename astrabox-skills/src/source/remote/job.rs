@@ -40,6 +40,8 @@ pub(crate) struct Job<'a> {
     scope: Digest,
     started: Instant,
     tasks: Vec<Task<'a>>,
+    /// Whether the fleet's store went unasked, because it had just failed.
+    has_passed_over_store: bool,
 }
 
 /// One source of the repository. It is open until it has an outcome.
@@ -102,6 +104,7 @@ impl<'a> Job<'a> {
             ]),
             started,
             tasks: requests.iter().map(task).collect(),
+            has_passed_over_store: false,
         })
     }
 
@@ -151,6 +154,9 @@ impl<'a> Job<'a> {
             for task in &mut self.tasks {
                 task.outcome.get_or_insert_with(|| Err(failure.clone()));
             }
+        }
+        if self.has_passed_over_store {
+            self.fall_back_on_shared_store().await;
         }
         if !route.hops.is_empty() {
             self.share(&open, &unpinned, &route, &mut permit.shared);
@@ -238,9 +244,30 @@ impl<'a> Job<'a> {
 
     /// Takes what this machine's cache has, and then what the fleet's has.
     async fn read_caches(&mut self) -> Result<(), Failure> {
+        self.read_cache(FetchedFrom::Cache).await?;
+        if self.destination.cache.is_shared_store_paused() {
+            self.has_passed_over_store = true;
+            return Ok(());
+        }
+        self.read_shared_store().await
+    }
+
+    /// A store that was passed over is the last hope of the sources that their host didn't give.
+    async fn fall_back_on_shared_store(&mut self) {
+        let mut failed = Vec::new();
+        for (index, task) in self.tasks.iter_mut().enumerate() {
+            failed.extend(task.outcome.take_if(|outcome| outcome.is_err()).map(|it| (index, it)));
+        }
+        // If this fails too, what the host said is the better explanation.
+        let _ = self.read_shared_store().await;
+        for (index, failure) in failed {
+            self.tasks[index].outcome.get_or_insert(failure);
+        }
+    }
+
+    async fn read_shared_store(&mut self) -> Result<(), Failure> {
         /// Entries that are downloaded at once.
         const DOWNLOADS: usize = 8;
-        self.read_cache(FetchedFrom::Cache).await?;
         let cache = &self.destination.cache;
         let downloads: Vec<_> = self
             .wanted()
