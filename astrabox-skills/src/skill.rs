@@ -139,6 +139,12 @@ pub(crate) fn with_note_of_renaming(text: &str) -> String {
     )
 }
 
+/// A text of a plugin's that refers to a SKILL.md outside its Skills, once that is renamed.
+pub(crate) fn with_note_of_strays(text: &str) -> String {
+    let text = text.trim_end();
+    format!("{text}\n\nIf a `SKILL.md` is missing, it is installed as `{NOT_A_SKILL}`.\n")
+}
+
 pub(crate) fn report_of_renaming(directory: &str) -> String {
     format!("renamed the SKILL.md in `{directory}`, which is no Skill of its own, and noted that")
 }

@@ -235,3 +235,32 @@ async fn a_plugin_grants_itself_no_permission() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_text_can_still_find_a_skill_file_that_is_no_skill_or_that_was_moved() {
+    let files = [
+        (MANIFEST, json!({ "name": "kit" }).to_string()),
+        ("guides/build/SKILL.md", skill("guide")),
+        ("commands/build.md", "Read `guides/build/SKILL.md`.".to_owned()),
+        ("skills/group/deep/SKILL.md", skill("deep") + "See ../notes.md.\n"),
+        ("skills/folder/SKILL.md", skill("named")),
+    ];
+    let world = World::with_source(&files);
+    let report = world.install(&agent("claude-code")).await.unwrap();
+    let installed = visible(world.home.join(".claude/astrabox/plugins/kit"));
+    assert_eq!(installed["guides/build/SKILL.md"], skill("guide"));
+    assert!(
+        installed["skills/deep/SKILL.md"].ends_with("`${CLAUDE_PLUGIN_ROOT}/skills/group/deep`.\n")
+    );
+    let named = report.plugins[0].parts.iter().find(|part| part.name == "named").unwrap();
+    assert_eq!(named.installed_as.as_deref(), Some("folder"));
+
+    let prepared = world.prepare(&agent("opencode")).await.unwrap();
+    assert_any_mentions(prepared.warnings(), "in deep, copied it into `skills/`");
+    assert_any_mentions(prepared.warnings(), "renamed the SKILL.md in `build`");
+    world.install(&agent("opencode")).await.unwrap();
+    let installed = visible(world.home.join(".config/opencode"));
+    assert!(installed.contains_key("skills/plugin_kit/guides/build/SKILL.nested.md"));
+    let command = installed.values().find(|text| text.contains("Read `guides")).unwrap();
+    assert!(command.contains("installed as `SKILL.nested.md`"), "{command}");
+}

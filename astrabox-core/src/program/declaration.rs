@@ -100,6 +100,8 @@ pub struct PluginRules {
     pub prefixes: &'static [PartKind],
     /// Whether the program gives a plugin's servers and texts `${CLAUDE_PLUGIN_ROOT}` itself.
     pub sets_variables: bool,
+    /// Whether it may take a `SKILL.md` for a Skill wherever in a plugin that is.
+    pub searches_for_skills: bool,
     /// Where plugins keep their data.
     pub data: Directory,
 }
@@ -291,6 +293,7 @@ impl PluginRules {
         loads: &[],
         prefixes: &[],
         sets_variables: false,
+        searches_for_skills: true,
         data: Directory::InHome(".local/share/astrabox"),
     };
 

@@ -1,9 +1,9 @@
 //! A plugin's Skills. Each ends up directly in `skills/`, where every program finds it, and no
-//! other SKILL.md is left for those that search further.
+//! other SKILL.md is left where the program would search.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use astrabox_core::agent::{PluginExtra, PluginFormat, PluginSkill, SkillName};
+use astrabox_core::agent::{Plugin, PluginExtra, PluginFormat, PluginSkill, SkillName};
 use astrabox_core::files::{File, RelPath};
 use astrabox_core::internal::with_frontmatter;
 use astrabox_core::program::Declaration;
@@ -43,7 +43,10 @@ impl Reading<'_> {
             let place = self.place_of_skill(&directory, &name, &usual);
             if !names.insert(name.clone()) || !kept.insert(place.clone()) {
                 self.plugin.extras.push(PluginExtra::faulty(
-                    format!("Skill {directory}"),
+                    format!(
+                        "Skill {}",
+                        if directory.is_root() { &folder } else { directory.as_str() }
+                    ),
                     "another has its name",
                 ));
                 continue;
@@ -52,6 +55,15 @@ impl Reading<'_> {
                 repairs.entry(repair).or_default().push(name.to_string());
             }
             self.copy_skill(&directory, &place)?;
+            let text = if place != directory && !directory.is_root() {
+                repairs
+                    .entry("copied it into `skills/`".to_owned())
+                    .or_default()
+                    .push(name.to_string());
+                with_note_of_moving(text, &directory)
+            } else {
+                text
+            };
             let text = self.skill_text(&text, &place)?;
             self.plugin.skills.push(PluginSkill::new(name, place, text));
         }
@@ -59,7 +71,7 @@ impl Reading<'_> {
             repairs.iter().map(|(repair, names)| format!("in {}, {repair}", names.join(", "))),
         );
         self.plugin.skills.sort_by(|a, b| a.name.cmp(&b.name));
-        self.retire_other_skills(&kept);
+        self.retire_other_skills(&kept, &usual, program);
         self.plugin.manifest.remove("skills");
         Ok(())
     }
@@ -97,14 +109,27 @@ impl Reading<'_> {
         Ok(())
     }
 
-    /// A Skill that has such files below it tells the model their new name.
-    fn retire_other_skills(&mut self, kept: &BTreeSet<RelPath>) {
-        let files = &mut self.plugin.files;
+    /// Renames each SKILL.md that the program could find, and that is no Skill. A text that may
+    /// refer to one tells the model the new name.
+    fn retire_other_skills(
+        &mut self,
+        kept: &BTreeSet<RelPath>,
+        usual: &RelPath,
+        program: Option<&Declaration>,
+    ) {
+        let searches = program.is_none_or(|program| program.plugins.searches_for_skills);
+        let stays = |directory: &RelPath| {
+            let is_found = searches || directory.is_root() || directory.parent() == *usual;
+            kept.contains(directory) || !is_found
+        };
         let mut holders = BTreeSet::new();
-        for retired in skill::retire_other_skills(files, |directory| kept.contains(directory)) {
+        let mut strays = BTreeSet::new();
+        for retired in skill::retire_other_skills(&mut self.plugin.files, stays) {
             if let Some(holder) = retired.ancestors().find(|above| kept.contains(above)) {
                 self.repairs.push(skill::report_of_renaming(retired.as_str()));
                 holders.insert(holder);
+            } else {
+                strays.insert(retired.name().to_owned());
             }
         }
         for holder in &mut self.plugin.skills {
@@ -112,6 +137,25 @@ impl Reading<'_> {
                 holder.text = skill::with_note_of_renaming(&holder.text);
             }
         }
+        self.tell_of_strays(&strays);
+    }
+
+    /// `strays` name the folders outside any Skill whose SKILL.md is renamed.
+    fn tell_of_strays(&mut self, strays: &BTreeSet<String>) {
+        let Plugin { skills, parts, .. } = &mut self.plugin;
+        let texts = (skills.iter_mut().map(|skill| &mut skill.text))
+            .chain(parts.commands.iter_mut().map(|command| &mut command.value.instructions))
+            .chain(parts.subagents.iter_mut().map(|subagent| &mut subagent.value.instructions));
+        let mut mentioned = BTreeSet::new();
+        for text in texts {
+            let folders =
+                Vec::from_iter(mentioned_folders(text).filter_map(|name| strays.get(name)));
+            if !folders.is_empty() {
+                *text = skill::with_note_of_strays(text);
+                mentioned.extend(folders);
+            }
+        }
+        self.repairs.extend(mentioned.into_iter().map(|folder| skill::report_of_renaming(folder)));
     }
 
     /// Each directory that has a SKILL.md and is in no other such, in the folders that count.
@@ -195,4 +239,23 @@ impl Reading<'_> {
 /// Several programs pass over a hidden directory.
 fn is_in_place(directory: &RelPath, usual: &RelPath) -> bool {
     directory.parent() == *usual && !directory.name().starts_with('.')
+}
+
+/// The `NAME` of each `NAME/SKILL.md` in a text.
+fn mentioned_folders(text: &str) -> impl Iterator<Item = &str> {
+    let is_in_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    let starts = text.match_indices("/SKILL.md").map(|(end, _)| &text[..end]);
+    starts.filter_map(move |start| start.rsplit(|c| !is_in_name(c)).next())
+}
+
+/// The text of a Skill that is copied to another place, if it has paths that lead out of its folder.
+fn with_note_of_moving(text: String, from: &RelPath) -> String {
+    if !text.contains("../") {
+        return text;
+    }
+    let root = Plugin::ROOT_VARIABLE;
+    format!(
+        "{}\n\nPaths in this file that start with `../` start at `${{{root}}}/{from}`.\n",
+        text.trim_end()
+    )
 }

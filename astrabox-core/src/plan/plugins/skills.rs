@@ -58,6 +58,11 @@ impl Fitting {
                 };
                 part.convert(&format!("as `{name}`, since its name is taken"));
             }
+            let folder = skill.directory.name();
+            let is_in_plugin = program.plugins.loads.contains(&PartKind::Skill);
+            if is_in_plugin && !program.skills.named_by_frontmatter && folder != name.as_str() {
+                part.installed_as = Some(folder.to_owned());
+            }
             self.keep_skill(skill);
             self.report.parts.push(part);
         }

@@ -50,6 +50,7 @@ static DECLARATION: Declaration = Declaration {
         loads: PLUGIN_PARTS,
         prefixes: PLUGIN_PARTS,
         sets_variables: true,
+        searches_for_skills: false,
         data: Directory::InRoot("plugins/data"),
     },
     ..Declaration::new(
