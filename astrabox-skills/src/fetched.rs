@@ -12,6 +12,7 @@ use crate::budget::Budget;
 use crate::cache::Bundle;
 use crate::lock::Locked;
 use crate::marketplace::ListedPlugin;
+use crate::used_credential::UsedCredential;
 
 /// The files of one source, for [`read_skills`](crate::skill::read_skills) or
 /// [`read_plugins`](crate::plugin::read_plugins).
@@ -32,6 +33,7 @@ pub struct Fetched {
     pub(crate) locked: Option<Locked>,
     pub(crate) hops: Vec<Hop>,
     pub(crate) from: FetchedFrom,
+    pub(crate) credential: Option<UsedCredential>,
     /// Shared by all the sources that were fetched with it.
     pub(crate) budget: Arc<Budget>,
 }
@@ -55,6 +57,7 @@ impl Fetched {
             locked,
             hops: bundle.index.route.hops.clone(),
             from,
+            credential: None,
             budget: budget.clone(),
         }
     }
@@ -72,6 +75,11 @@ impl Fetched {
     /// The connections that brought it, redirects included, whenever that was.
     pub fn hops(&self) -> &[Hop] {
         &self.hops
+    }
+
+    /// The git credential that it was read with.
+    pub fn credential(&self) -> Option<&UsedCredential> {
+        self.credential.as_ref()
     }
 
     /// The path that the source names, once a browser's address is resolved.

@@ -24,6 +24,7 @@ use crate::source::SourceKind;
 use crate::source::git::ObjectMemory;
 use crate::source::local::LocalSource;
 use crate::source::remote::{Got, InFlight, Job, Refetching};
+use crate::used_credential::UsedCredential;
 use crate::{marketplace, unblock};
 
 /// How many of one Agent's repositories are worked on at once.
@@ -146,7 +147,7 @@ impl Fetcher {
             match SourceKind::of(&requests[0].source)? {
                 SourceKind::Git(url) | SourceKind::Archive(url) => {
                     let job = Job::start(self, url, requests, access, budget.clone()).await?;
-                    with_credential = job.has_credential();
+                    with_credential = job.credential().is_some();
                     Ok(self.fetch_remote(job, requests, access, budget).await)
                 }
                 SourceKind::Local(path) => self.read_local(path, requests, access, budget).await,
@@ -205,11 +206,14 @@ impl Fetcher {
         access: &Access,
         budget: &Arc<Budget>,
     ) -> Vec<Result<Fetched, Failure>> {
+        let repository = &requests[0].source.repository;
+        let credential = job.credential().map(|used| UsedCredential::new(repository, used));
         let results = requests.iter().zip(job.finish().await).map(|(request, outcome)| {
             let Got { bundle, locked, from } = outcome?;
             let storage: Arc<dyn Storage> =
                 Arc::new(Refetching::new(bundle.clone(), request, &locked, self, access));
-            Ok(Fetched::new(request, &bundle, &storage, Some(locked), from, budget))
+            let fetched = Fetched::new(request, &bundle, &storage, Some(locked), from, budget);
+            Ok(Fetched { credential: credential.clone(), ..fetched })
         });
         results.collect()
     }

@@ -35,6 +35,7 @@ mod parts;
 mod plugin;
 mod skill;
 mod source;
+mod used_credential;
 
 pub use cache::{Cache, CacheUsage};
 pub use lock::Lock;
@@ -49,6 +50,7 @@ pub mod internal {
     pub use crate::parts::read_parts;
     pub use crate::plugin::read_plugins;
     pub use crate::skill::read_skills;
+    pub use crate::used_credential::UsedCredential;
 }
 
 #[cfg(fuzzing)]

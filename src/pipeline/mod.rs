@@ -31,8 +31,8 @@ use astrabox_core::program::Registry;
 use astrabox_core::secret::Vault;
 use astrabox_egress::Dialer;
 use astrabox_skills::Lock;
-use astrabox_skills::internal::Fetcher;
-use futures_util::future::join;
+use astrabox_skills::internal::{Fetcher, UsedCredential};
+use futures_util::future::{join, join_all};
 use tracing::{Instrument, info_span};
 
 use crate::catalog::Catalog;
@@ -132,6 +132,17 @@ impl AstraBox {
         problems.into_result(wanted.fingerprint(&permissions, context))
     }
 
+    /// Whether an Agent with these inputs would be prepared in the same way now. Its caller must
+    /// still have each git credential that its sources were read with.
+    pub(crate) async fn is_current(&self, prepared: &Prepared, inputs: Digest) -> bool {
+        if prepared.input_fingerprint() != inputs {
+            return false;
+        }
+        let caller = &prepared.context.target.caller;
+        let checks = prepared.credentials.iter().map(|used| used.is_current(&*self.vault, caller));
+        !join_all(checks).await.contains(&false)
+    }
+
     pub(crate) fn recorder(&self, context: &Context) -> Recorder {
         Recorder::new(&self.audit, &context.target.caller, context.sandbox.as_deref())
     }
@@ -181,12 +192,12 @@ impl AstraBox {
         .await;
         let permissions = problems.absorb(permissions);
         let sources = problems.absorb(sources);
-        let Finished { checked, plan, lock } =
+        let Finished { checked, plan, lock, credentials } =
             self.finish(wanted, permissions, sources, problems, context).await?;
         let plan =
             plan.ok_or_else(|| Diagnostic::internal("an Agent without a program was prepared"))?;
         let plan = plan.recorded_by(self.recorder(context));
-        Ok(Prepared { checked, plan, lock, context: context.clone() })
+        Ok(Prepared { checked, plan, lock, credentials, context: context.clone() })
     }
 
     /// A sandbox behind a proxy trusts what the dialer does, unless its context says otherwise.
@@ -243,7 +254,7 @@ impl AstraBox {
         };
         let mut lock = sources.lock;
         lock.keep_listed(&context.lock);
-        Ok(Finished { checked, plan, lock })
+        Ok(Finished { checked, plan, lock, credentials: sources.credentials })
     }
 }
 
@@ -253,6 +264,7 @@ struct Finished {
     /// `None` for an Agent that serves any program.
     plan: Option<Plan>,
     lock: Lock,
+    credentials: Vec<UsedCredential>,
 }
 
 /// A saved Agent is loaded without the limits that reading a document applies. One that is past

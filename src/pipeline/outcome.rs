@@ -14,6 +14,7 @@ use astrabox_core::review::Comparison;
 use astrabox_egress::export::EffectivePolicy;
 use astrabox_egress::{Egress, Policy};
 use astrabox_skills::Lock;
+use astrabox_skills::internal::UsedCredential;
 
 use crate::Context;
 
@@ -105,6 +106,7 @@ pub struct Prepared {
     pub(super) checked: Checked,
     pub(super) plan: Plan,
     pub(super) lock: Lock,
+    pub(super) credentials: Vec<UsedCredential>,
     pub(super) context: Context,
 }
 

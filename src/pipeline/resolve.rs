@@ -10,7 +10,9 @@ use astrabox_core::net::{Endpoint, Repository, Source};
 use astrabox_core::program::Declaration;
 use astrabox_egress::{Egress, Purpose};
 use astrabox_skills::Lock;
-use astrabox_skills::internal::{Access, Fetched, read_parts, read_plugins, read_skills};
+use astrabox_skills::internal::{
+    Access, Fetched, UsedCredential, read_parts, read_plugins, read_skills,
+};
 use tracing::{Instrument, info_span};
 
 use super::AstraBox;
@@ -26,6 +28,8 @@ pub(super) struct Sources {
     pub egress: Egress,
     /// Where each stood.
     pub lock: Lock,
+    /// The git credentials that they were read with.
+    pub credentials: Vec<UsedCredential>,
 }
 
 /// One source, and what it holds.
@@ -186,6 +190,9 @@ impl Sources {
     fn record(&mut self, fetched: &Fetched) {
         let request = fetched.request();
         self.lock.record(fetched);
+        if let Some(used) = fetched.credential().filter(|used| !self.credentials.contains(used)) {
+            self.credentials.push(used.clone());
+        }
         self.add_repository_host(request);
         for hop in fetched.hops() {
             let endpoint = Endpoint { host: hop.host.clone(), port: hop.port };

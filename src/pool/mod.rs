@@ -26,7 +26,9 @@ pub trait Sandboxes: Send + Sync + 'static {
     /// A sandbox, or whatever else is prepared ahead, such as a home or an archive.
     type Sandbox: Send + 'static;
 
-    /// Makes a sandbox with this plan applied.
+    /// Makes a sandbox with this plan applied. Run the plan's
+    /// [`commands`](crate::program::SandboxSetup::commands) in it here, so that its servers'
+    /// packages are fetched while it waits.
     async fn create(&self, prepared: &Arc<Prepared>) -> Result<Self::Sandbox, BackendError>;
 
     /// Ends a sandbox that was never handed out. By default it is just dropped.
@@ -36,7 +38,7 @@ pub trait Sandboxes: Send + Sync + 'static {
 /// Keeps a few sandboxes ready for each Agent. Cheap to clone.
 ///
 /// Each is handed out once. Every claim checks the Agent again, and gets a sandbox only if that was
-/// made from the same Agent, profile, catalog entries and secrets' rules.
+/// made from the same Agent, profile, catalog entries, secrets' rules and git credentials.
 ///
 /// Any call may be cancelled: a sandbox that was made and is not handed out is destroyed.
 pub struct Pool<S: Sandboxes>(Arc<Shared<S>>);
@@ -92,12 +94,15 @@ impl<S: Sandboxes> Pool<S> {
     ) -> Result<Arc<Prepared>, Diagnostics> {
         let wanted = self.0.astrabox.allowed_inputs(agent, context).await?;
         let entry = self.entry(key);
-        let current = || entry.prepared().filter(|prepared| prepared.input_fingerprint() == wanted);
-        if let Some(prepared) = current() {
+        let current = async || {
+            let prepared = entry.prepared()?;
+            self.0.astrabox.is_current(&prepared, wanted).await.then_some(prepared)
+        };
+        if let Some(prepared) = current().await {
             return Ok(prepared);
         }
         let _guard = entry.preparing.lock().await;
-        if let Some(prepared) = current() {
+        if let Some(prepared) = current().await {
             return Ok(prepared);
         }
         let context = Context { pool_lock: entry.own_lock(), ..for_any_sandbox(context) };
@@ -173,6 +178,7 @@ impl<S: Sandboxes> Pool<S> {
         let prepared = Arc::new(self.0.astrabox.prepare(agent, &for_any_sandbox(context)).await?);
         if let Some(old) = entry.prepared()
             && old.fingerprint() == prepared.fingerprint()
+            && self.0.astrabox.is_current(&old, prepared.input_fingerprint()).await
         {
             // A branch may have moved without changing any file of the Agent's.
             entry.with_stock_of(&old, |stock| stock.own_lock = own_lock(&prepared, context));

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use astrabox::{Agent, BackendError, Diagnostics, Pool, Prepared, Sandboxes};
+use astrabox::{
+    Agent, BackendError, Code, Diagnostics, GitCredential, Pool, Prepared, Principal, Repository,
+    Sandboxes, Secret, SecretName, StaticVault, Vault,
+};
 use serde_json::json;
 use testkit::git::{GitServer, Options, Repo};
 use testkit::skill;
 
-use crate::world::{World, listing, parse_agent, with_skills};
+use crate::world::{World, listing, parse_agent, parse_vault, with_skills};
 
 struct Sandbox {
     number: usize,
@@ -260,4 +263,45 @@ async fn a_sandbox_with_a_listener_of_its_own_is_claimed_warm() {
     let claim = pool.claim("a", &agent, &context.sandbox("s-1")).await.unwrap();
     assert!(claim.warm);
     assert!(claim.sandbox.contains("http://127.0.0.1:7001/s/mcp"), "{}", claim.sandbox);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_claim_is_refused_once_its_caller_has_lost_the_credential_of_a_source() {
+    let git = GitServer::start(Options { login: Some("bot:right"), ..Options::default() });
+    let repo = git.repository("private.git");
+    let commit = repo.commit("main", &[("SKILL.md", skill("a"))]);
+    let agent = parse_agent(&with_skills([format!("{}@{commit}", repo.url)]));
+    let holding =
+        |token| json!({ "git": [{ "url": repo.url, "username": "bot", "token": token }] });
+    let vault = Arc::new(Replaceable(Mutex::new(parse_vault(&holding("right")))));
+    let world = World::with(|builder, _| builder.vault(vault.clone()));
+    let pool = Pool::new(world.astrabox.clone(), Counted::default(), 1);
+    pool.warm("a", &agent, &world.context).await.unwrap();
+
+    for later in [json!({}), holding("wrong")] {
+        *vault.0.lock().unwrap() = parse_vault(&later);
+        let refused = pool.claim("a", &agent, &world.context).await.err().unwrap();
+        assert_eq!(refused[0].code, Code::SourceRefused);
+    }
+    *vault.0.lock().unwrap() = parse_vault(&holding("right"));
+    assert!(pool.claim("a", &agent, &world.context).await.unwrap().warm);
+}
+
+/// A vault with only git credentials, which a test changes.
+struct Replaceable(Mutex<StaticVault>);
+
+#[async_trait::async_trait]
+impl Vault for Replaceable {
+    async fn secret(&self, _: &Principal, _: &SecretName) -> Result<Option<Secret>, BackendError> {
+        Ok(None)
+    }
+
+    async fn git_credentials(
+        &self,
+        caller: &str,
+        repository: &Repository,
+    ) -> Result<Vec<GitCredential>, BackendError> {
+        let vault = self.0.lock().unwrap().clone();
+        vault.git_credentials(caller, repository).await
+    }
 }

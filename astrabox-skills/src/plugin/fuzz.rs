@@ -32,6 +32,7 @@ pub fn fuzz_manifests(bytes: &[u8]) -> Result<Vec<Plugin>, Invalid> {
     }
     let request = SourceRequest::new("./p".parse()?, Want::Plugins, &Pointer::ROOT);
     let mut fetched = Fetched {
+        credential: None,
         request,
         files,
         roots: vec![RelPath::ROOT],

@@ -108,8 +108,8 @@ impl<'a> Job<'a> {
         })
     }
 
-    pub(crate) fn has_credential(&self) -> bool {
-        self.credential.is_some()
+    pub(crate) fn credential(&self) -> Option<&GitCredential> {
+        self.credential.as_ref()
     }
 
     /// Each request's files and pin, in the order of the requests.
