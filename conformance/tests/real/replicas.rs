@@ -69,7 +69,6 @@ impl Backends {
             ("ASTRABOX_SHARED_STORE", "s3://fleet/cache"),
             ("ASTRABOX_SALT", "a salt for this test"),
             ("AWS_ENDPOINT", &format!("http://127.0.0.1:{}", self.store_port)),
-            ("AWS_ALLOW_HTTP", "true"),
             ("AWS_ACCESS_KEY_ID", "astrabox"),
             ("AWS_SECRET_ACCESS_KEY", "secret"),
         ]);
@@ -239,6 +238,12 @@ fn a_sign_in_ends_on_another_replica_and_is_refreshed_once(backends: &Backends) 
         provider.grant().forms.iter().filter(|form| form.contains_key("refresh_token")).count(),
         1
     );
+
+    assert_eq!(one.call("DELETE", "/agents/b").status, 204);
+    let servers = || other.call("GET", "/sign-ins").json()["servers"].clone();
+    let sign_out = format!("/sign-ins?server={}", servers()[0].as_str().unwrap());
+    assert_eq!(one.call("DELETE", &sign_out).status, 200);
+    assert_eq!(servers(), json!([]));
 }
 
 fn one_of_racing_saves_wins(backends: &Backends) {

@@ -1,16 +1,22 @@
-//! What becomes of the audit events: a line of JSON each, and Prometheus metrics.
+//! What becomes of the audit events and of warnings: a line of JSON each, and Prometheus metrics.
 
+use std::fmt::Debug;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::UNIX_EPOCH;
 
 use astrabox::Audit;
-use astrabox::audit::Event;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use tracing::Subscriber;
+use tracing::field::Field;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
 
 /// Lines that wait to be written. An audit must not block, so further ones are only counted.
 const WAITING_LINES: usize = 10_000;
@@ -58,7 +64,15 @@ impl Events {
 
     pub(crate) fn audit(self: &Arc<Self>) -> Audit {
         let events = self.clone();
-        Audit::new(move |event| events.receive(event))
+        Audit::new(move |event| events.receive(json!(event)))
+    }
+
+    /// Has what is logged as a warning from now on, such as a failure of the shared store, count as
+    /// an event too.
+    pub(crate) fn take_warnings(self: &Arc<Self>) {
+        tracing_subscriber::registry()
+            .with(Warnings(self.clone()).with_filter(LevelFilter::WARN))
+            .init();
     }
 
     /// The metrics, in the OpenMetrics format.
@@ -69,8 +83,7 @@ impl Events {
         text
     }
 
-    fn receive(&self, event: &Event) {
-        let line = json!(event);
+    fn receive(&self, line: Value) {
         let labels = [
             ("event", line["event"].as_str().unwrap_or_default().to_owned()),
             ("result", result_of(&line)),
@@ -85,9 +98,25 @@ impl Events {
     }
 }
 
+struct Warnings(Arc<Events>);
+
+impl<S: Subscriber> Layer<S> for Warnings {
+    fn on_event(&self, warning: &tracing::Event<'_>, _: Context<'_, S>) {
+        let mut fields = Map::new();
+        warning.record(&mut |field: &Field, value: &dyn Debug| {
+            fields.insert(field.name().to_owned(), format!("{value:?}").into());
+        });
+        let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let module = warning.metadata().target().rsplit("::").next();
+        self.0.receive(
+            json!({ "time": time, "event": "warning", "module": module, "fields": fields }),
+        );
+    }
+}
+
 /// One word for how an event ended: its error's code, or else what its kind has to say.
 fn result_of(event: &Value) -> String {
-    let named = ["error", "outcome", "decision", "from", "change"]
+    let named = ["error", "outcome", "decision", "from", "change", "module"]
         .into_iter()
         .find_map(|key| event[key].as_str());
     let by_warmth = event["warm"].as_bool().map(|warm| if warm { "warm" } else { "cold" });

@@ -14,6 +14,7 @@ mod tenants;
 use std::error::Error;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use astrabox::egress::Dialer;
 use astrabox::mcp::gateway::Gateway;
@@ -22,7 +23,7 @@ use astrabox::{AstraBox, Pool};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::LevelFilter;
+use tokio_util::sync::CancellationToken;
 
 use database::Database;
 use events::Events;
@@ -32,10 +33,16 @@ use settings::Settings;
 
 /// How many homes are kept ready for each Agent.
 const POOL_SIZE: usize = 2;
+/// How long requests may go on after SIGTERM. Kubernetes kills a pod after 30 seconds.
+const GRACE_TIME: Duration = Duration::from_secs(20);
+const WRONG_USAGE: u8 = 2;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
+    if std::env::args_os().len() > 1 {
+        eprintln!("astrabox-service takes no arguments; docs/service.md lists its variables");
+        return ExitCode::from(WRONG_USAGE);
+    }
     // For the shared store's TLS. It fails only if a provider is installed already.
     #[allow(deprecated, reason = "the other provider needs more than a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -60,7 +67,9 @@ async fn serve() -> Result<(), Box<dyn Error>> {
         catalog,
         context,
     } = Settings::from_environment()?;
-    std::fs::create_dir_all(&data_directory)?;
+    std::fs::create_dir_all(&data_directory).map_err(|error| format!("ASTRABOX_DATA: {error}"))?;
+    let events = Events::start();
+    events.take_warnings();
     let database =
         Database::open(&database_url).await.map_err(|error| format!("the database: {error}"))?;
     let listener =
@@ -68,7 +77,6 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     let own_url = format!("http://{}", listener.local_addr()?);
 
     let tenants = Arc::new(tenants);
-    let events = Events::start();
     let dialer = Dialer::default();
     let astrabox = AstraBox::builder()
         .dialer(dialer.clone())
@@ -105,8 +113,18 @@ async fn serve() -> Result<(), Box<dyn Error>> {
         // Without it the connection is only slower.
         let _ = socket.set_nodelay(true);
     });
-    let stop = async move { terminate.recv().await.unwrap_or_default() };
-    Ok(axum::serve(listener, routes::router(platform)).with_graceful_shutdown(stop).await?)
+    let stop = CancellationToken::new();
+    let serving = axum::serve(listener, routes::router(platform));
+    let serving = serving.with_graceful_shutdown(stop.clone().cancelled_owned());
+    let out_of_time = async {
+        terminate.recv().await;
+        stop.cancel();
+        tokio::time::sleep(GRACE_TIME).await;
+    };
+    tokio::select! {
+        served = serving => Ok(served?),
+        () = out_of_time => Ok(()),
+    }
 }
 
 /// Says which saved Agents can't run here. They are no reason not to serve the others.

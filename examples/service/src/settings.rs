@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use astrabox::catalog::{Catalog, Providers};
 use astrabox::files::Digest;
+use astrabox::net::HttpUrl;
 use astrabox::{Cache, Context, Diagnostics, Document, RuntimeProfile, StaticVault};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::prefix::PrefixStore;
 use url::Url;
 
@@ -38,15 +39,15 @@ impl Settings {
             std::env::var("ASTRABOX_EXTENSION_PROVIDER").unwrap_or_else(|_| "none".to_owned());
         let catalog = Providers::default().open(&provider, &variable)?;
         let mut context = Context::new(profile()?);
-        if let Some(url) = variable("ASTRABOX_GATEWAY") {
-            context = context.gateway(url.parse()?);
+        if let Some(url) = http_url("ASTRABOX_GATEWAY")? {
+            context = context.gateway(url);
         }
         let data_directory =
             PathBuf::from(variable("ASTRABOX_DATA").as_deref().unwrap_or("astrabox-data"));
         let (tenants, new_token) = tenants()?;
         Ok(Self {
             address: address()?,
-            public_url: variable("ASTRABOX_URL"),
+            public_url: http_url("ASTRABOX_URL")?.map(|url| url.to_string()),
             tenants,
             new_token,
             database_url: database_url(&data_directory)?,
@@ -92,8 +93,11 @@ fn vault(path: Option<String>) -> Result<StaticVault, Diagnostics> {
 }
 
 fn database_url(data_directory: &Path) -> Result<String, Box<dyn Error>> {
-    if let Some(url) = variable("ASTRABOX_DATABASE_URL") {
-        return Ok(url);
+    match std::env::var("ASTRABOX_DATABASE_URL") {
+        // Replicas that each fell back on a file of their own would seem to work.
+        Ok(url) if url.is_empty() => return Err("ASTRABOX_DATABASE_URL is empty".into()),
+        Ok(url) => return Ok(url),
+        Err(_) => {}
     }
     let file = Url::from_file_path(std::path::absolute(data_directory.join("agents.db"))?);
     Ok(format!("sqlite://{}?mode=rwc", file.map_err(|()| "ASTRABOX_DATA is no path")?.path()))
@@ -107,7 +111,12 @@ fn cache(data_directory: &Path) -> Result<Cache, Box<dyn Error>> {
     })?;
     let url = Url::parse(&url).ok().filter(|url| url.scheme() == "s3");
     let url = url.ok_or("ASTRABOX_SHARED_STORE is not of the form s3://BUCKET/PREFIX")?;
-    let bucket = AmazonS3Builder::from_env().with_url(url.as_str()).build()?;
+    let mut bucket = AmazonS3Builder::from_env().with_url(url.as_str());
+    let endpoint = bucket.get_config_value(&AmazonS3ConfigKey::Endpoint);
+    if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
+        bucket = bucket.with_allow_http(true);
+    }
+    let bucket = bucket.build()?;
     Ok(cache.with_shared_store(Arc::new(PrefixStore::new(bucket, url.path())), &salt.into()))
 }
 
@@ -115,6 +124,10 @@ fn profile() -> Result<RuntimeProfile, Box<dyn Error>> {
     let Some(path) = variable("ASTRABOX_PROFILE") else { return Ok(RuntimeProfile::default()) };
     let document = Document::from_file(&path).map_err(|error| format!("{path}: {error}"))?;
     Ok(RuntimeProfile::parse(&document)?)
+}
+
+fn http_url(name: &str) -> Result<Option<HttpUrl>, String> {
+    variable(name).map(|url| url.parse()).transpose().map_err(|why| format!("{name}: {why}"))
 }
 
 /// An empty one counts as unset.

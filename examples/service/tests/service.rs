@@ -320,3 +320,48 @@ fn among_tenants_the_default_ones_secrets_are_not_the_administrators() {
         assert_eq!(saved.map(|response| response.status), statuses, "{variable}");
     }
 }
+
+#[test]
+fn a_request_that_would_do_something_unmeant_is_refused_with_the_reason() {
+    let data = tempfile::tempdir().unwrap();
+    let service = Service::start(data.path(), "none");
+    assert_eq!(service.save(None, &json!({})).json()["detail"], "a home is for one program");
+    let _repository = save_agent_on_branch(&service);
+    let detail = |method, path| service.call(method, path).json()["detail"].to_string();
+    assert!(detail("POST", "/agents/a/reprepare?sources=first").contains("`source`"));
+    assert!(detail("GET", "/agents?limit=x").contains("limit"));
+    assert_eq!(service.call("POST", "/agents/a/reprepare").header("etag"), Some("\"1\""));
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    for (name, value) in [
+        ("ASTRABOX_URL", "agents.example.com"),
+        ("ASTRABOX_GATEWAY", "junk"),
+        ("ASTRABOX_DATA", "profile.json"),
+        ("ASTRABOX_DATABASE_URL", ""),
+    ] {
+        let data = tempfile::tempdir().unwrap();
+        assert!(!command(data.path(), "none").env(name, value).status().unwrap().success());
+        let log = std::fs::read_to_string(data.path().join("log")).unwrap();
+        assert!(log.starts_with(name), "{log}");
+    }
+}
+
+#[test]
+fn a_shared_store_that_refuses_shows_in_the_metrics() {
+    let store =
+        testkit::http::Server::start(|_, reply| testkit::http::respond(reply, 403, &[], ""));
+    let data = tempfile::tempdir().unwrap();
+    let service =
+        Service::run(command(data.path(), "none").env("AWS_ENDPOINT", store.url("")).envs([
+            ("ASTRABOX_SHARED_STORE", "s3://bucket/cache"),
+            ("ASTRABOX_SALT", "a salt that is long enough"),
+            ("AWS_ACCESS_KEY_ID", "id"),
+            ("AWS_SECRET_ACCESS_KEY", "wrong"),
+        ]));
+    let _repository = save_agent_on_branch(&service);
+    assert!(!store.take_requests().is_empty());
+    let metrics = send("GET", &format!("{}/metrics", service.url), &[], "").text();
+    assert!(metrics.contains(r#"{event="warning",result="shared_store"}"#), "{metrics}");
+}

@@ -4,13 +4,16 @@ mod agents;
 mod sign_ins;
 
 use std::error::Error;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use astrabox::BackendError;
 use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyPool, AssertSqlSafe, query_scalar, raw_sql};
+use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Connection, query_scalar, raw_sql};
 
 pub(crate) use agents::TenantsAgents;
+
+/// How long a request waits for a connection, and so for a database that is down.
+const CONNECTION_TIME: Duration = Duration::from_secs(3);
 
 /// Each takes the tables from one version to the next. A new database has version 0.
 const MIGRATIONS: [&str; 2] = [
@@ -65,24 +68,25 @@ impl Database {
     /// Connects, and brings the tables up to date.
     pub(crate) async fn open(url: &str) -> Result<Self, Box<dyn Error>> {
         sqlx::any::install_default_drivers();
-        let pool = AnyPoolOptions::new().connect(url).await?;
         let engine = if url.starts_with("sqlite:") { SQLITE } else { POSTGRESQL };
 
-        let mut connection = pool.acquire().await?;
-        raw_sql(engine.begin_alone).execute(&mut *connection).await?;
-        let version: i64 = query_scalar(engine.read_version).fetch_one(&mut *connection).await?;
+        // A pool would try for a while, and then not say why it failed.
+        let mut connection = AnyConnection::connect(url).await?;
+        raw_sql(engine.begin_alone).execute(&mut connection).await?;
+        let version: i64 = query_scalar(engine.read_version).fetch_one(&mut connection).await?;
         let version = usize::try_from(version)?;
         if version > MIGRATIONS.len() {
             return Err("it is from a newer release".into());
         }
         for (index, migration) in MIGRATIONS.into_iter().enumerate().skip(version) {
-            raw_sql(migration).execute(&mut *connection).await?;
+            raw_sql(migration).execute(&mut connection).await?;
             raw_sql(AssertSqlSafe((engine.write_version)(index + 1)))
-                .execute(&mut *connection)
+                .execute(&mut connection)
                 .await?;
         }
-        raw_sql("COMMIT").execute(&mut *connection).await?;
-        Ok(Self(pool))
+        raw_sql("COMMIT").execute(&mut connection).await?;
+        connection.close().await?;
+        Ok(Self(AnyPoolOptions::new().acquire_timeout(CONNECTION_TIME).connect_lazy(url)?))
     }
 
     pub(crate) async fn is_reachable(&self) -> bool {
@@ -97,7 +101,10 @@ impl Database {
 
 /// Every query here is a fixed one, so a failure is of the database, which may come back.
 fn failed(error: sqlx::Error) -> BackendError {
-    BackendError::transient(error)
+    match error {
+        sqlx::Error::PoolTimedOut => BackendError::transient("it is down, or too busy to answer"),
+        error => BackendError::transient(error),
+    }
 }
 
 /// Seconds since 1970.

@@ -26,6 +26,17 @@ struct Lease {
     holder: String,
 }
 
+impl Database {
+    /// The URLs of the servers that a person is signed in to.
+    pub(crate) async fn signed_in_servers(
+        &self,
+        person: &str,
+    ) -> Result<Vec<String>, BackendError> {
+        let sql = "SELECT server FROM tokens WHERE person = $1 ORDER BY server";
+        query_scalar(sql).bind(person).fetch_all(&self.0).await.map_err(failed)
+    }
+}
+
 #[async_trait]
 impl TokenStore for Database {
     async fn load(&self, key: &TokenKey) -> Result<Option<Tokens>, BackendError> {

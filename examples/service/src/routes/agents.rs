@@ -1,6 +1,6 @@
 //! Saving, showing, listing and deleting Agents.
 
-use astrabox::{Diagnostic, Diagnostics, Document};
+use astrabox::{Agent, Diagnostic, Diagnostics, Document};
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CONTENT_TYPE, ETAG, IF_MATCH};
@@ -39,6 +39,11 @@ pub(super) async fn save(
         );
     }
     let document = if is_yaml(&headers) { Document::yaml(body) } else { Document::json(body) };
+    if Agent::read(&document, None)
+        .is_ok_and(|(agent, problems)| agent.program.is_empty() && !problems.has_errors())
+    {
+        return Err(invalid_request("a home is for one program", "add `program`").into());
+    }
     let (version, checked) = caller.agents.save(&id, based_on, &document, &caller.context).await?;
 
     let status = if based_on.is_none() { StatusCode::CREATED } else { StatusCode::OK };

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio_util::io::ReaderStream;
 
 use super::agents::given_or_latest_version;
-use super::{App, Caller, Platform, entity_tag};
+use super::{App, Caller, Platform, entity_tag, invalid_request};
 use crate::problem::Problem;
 
 /// How much of a tar is read at a time.
@@ -55,9 +55,12 @@ pub(super) async fn reprepare(
     Path(id): Path<String>,
     Query(query): Query<Vec<(String, String)>>,
     headers: HeaderMap,
-) -> Result<Json<Value>, Problem> {
-    let names: Vec<&str> =
-        query.iter().filter(|(key, _)| key == "source").map(|(_, name)| name.as_str()).collect();
+) -> Result<impl IntoResponse, Problem> {
+    // A mistyped name mustn't move every source.
+    if query.iter().any(|(key, _)| key != "source") {
+        return Err(invalid_request("the only parameter is `source`", "correct its name").into());
+    }
+    let names: Vec<&str> = query.iter().map(|(_, name)| name.as_str()).collect();
     let based_on = given_or_latest_version(&caller, &id, &headers).await?;
     let (saved, update) = caller.agents.update(&id, based_on, &names, &caller.context).await?;
     let prepared = app
@@ -68,7 +71,7 @@ pub(super) async fn reprepare(
     answer["version"] = json!(saved.version);
     answer["moved"] = json!(update.moved);
     answer["changes"] = json!(update.changes);
-    Ok(Json(answer))
+    Ok(([(ETAG, entity_tag(saved.version))], Json(answer)))
 }
 
 pub(super) async fn warm(app: &Platform, caller: &Caller, id: &str) -> Result<(), Diagnostics> {

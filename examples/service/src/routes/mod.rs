@@ -78,6 +78,7 @@ pub(crate) fn router(platform: Platform) -> Router {
         .route("/agents/{id}/claim", post(homes::claim))
         .route("/agents/{id}/servers/{name}", get(sign_in::state))
         .route("/agents/{id}/servers/{name}/sign-in", post(sign_in::begin).delete(sign_in::end))
+        .route("/sign-ins", get(sign_in::list).delete(sign_in::end_by_url))
         .route("/callback", get(sign_in::finish))
         .layer(middleware::from_fn_with_state(platform.clone(), identify_caller))
         .route("/health", get(health))

@@ -1,14 +1,15 @@
 //! Signing in to an Agent's servers. Here a tenant is one person. A real platform has the person
 //! from its own session, which a browser brings to the callback.
 
-use astrabox::agent::OriginKind;
-use astrabox::diagnostic::Pointer;
+use astrabox::agent::{Origin, OriginKind};
+use astrabox::diagnostic::{Invalid, Pointer};
 use astrabox::mcp::Credential;
 use astrabox::mcp::oauth::{Connection, OAuthError, SignIn};
 use astrabox::{Code, Diagnostic, McpServer};
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, Uri};
 use axum::{Extension, Json};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{App, Caller, Platform, homes};
@@ -16,6 +17,11 @@ use crate::problem::Problem;
 
 /// An Agent's id, and its server's name.
 type ServerPath = Path<(String, String)>;
+
+#[derive(Deserialize)]
+pub(super) struct ServerQuery {
+    server: String,
+}
 
 pub(super) async fn begin(
     State(app): App,
@@ -43,6 +49,31 @@ pub(super) async fn end(
     path: ServerPath,
 ) -> Result<Json<Value>, Problem> {
     let (_, connection) = connection(&app, &caller, path).await?;
+    Ok(Json(json!({ "revocation": connection.sign_out().await.map_err(failed)? })))
+}
+
+/// A sign-in is the person's, for all their Agents, and outlasts them.
+pub(super) async fn list(
+    State(app): App,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Value>, Problem> {
+    let servers = app.database.signed_in_servers(&caller.tenant).await;
+    Ok(Json(json!({ "servers": servers.map_err(|error| failed(OAuthError::Store(error)))? })))
+}
+
+/// Signs out of a server by its URL, also if no Agent has it any more.
+pub(super) async fn end_by_url(
+    State(app): App,
+    Extension(caller): Extension<Caller>,
+    Query(ServerQuery { server: url }): Query<ServerQuery>,
+) -> Result<Json<Value>, Problem> {
+    let invalid = |why: Invalid| why.at(Code::InvalidRequest, &Pointer::ROOT);
+    let origin = Origin::new(OriginKind::Own, Pointer::ROOT);
+    let server =
+        McpServer::http("server".parse().map_err(invalid)?, origin, url.parse().map_err(invalid)?);
+    let connection = app.oauth.connection(&caller.tenant, &server, &caller.context.policy());
+    let connection =
+        connection.ok_or_else(|| Diagnostic::internal("a URL is a remote server's"))?;
     Ok(Json(json!({ "revocation": connection.sign_out().await.map_err(failed)? })))
 }
 
