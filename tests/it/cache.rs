@@ -37,6 +37,7 @@ async fn each_commit_costs_about_what_it_changed_and_gives_what_a_fresh_fetch_do
     for notes in 2..12 {
         commit(&repo, notes, &format!("note {notes}"));
         git.take_sent();
+        git.http.take_requests();
         let before = cached_bytes(&world);
         let report = world.install(&agent).await.unwrap();
         assert_eq!(
@@ -44,6 +45,8 @@ async fn each_commit_costs_about_what_it_changed_and_gives_what_a_fresh_fetch_do
             [".claude/skills/a"]
         );
         assert!(git.take_sent() < 5000);
+        // One asks where the branch stands.
+        assert_eq!(git.http.take_requests().len(), 2);
         assert!(cached_bytes(&world) - before < 5000);
     }
     let fresh = World::new();
@@ -84,4 +87,56 @@ async fn the_cache_stays_within_its_bound_as_entries_are_added() {
         world.prepare(&with_skills([&repo.url])).await.unwrap();
         assert!((200_000..=500_000).contains(&cached_bytes(&world)));
     }
+}
+
+/// Commits the Skill `a`, with 300 others beside it of which the first has this text.
+fn commit_among_many(repo: &Repo, own_note: &str, others_text: &[u8]) {
+    let mut files = vec![("a/SKILL.md".to_owned(), skill("a").into_bytes())];
+    files.push(("a/note".to_owned(), own_note.into()));
+    files.push(("others/0/SKILL.md".to_owned(), others_text.to_vec()));
+    files.extend((1..300).map(|index| (format!("others/{index}/SKILL.md"), prose(index, 100))));
+    repo.commit("main", &files);
+}
+
+#[tokio::test]
+async fn a_commit_brings_neither_unchanged_trees_nor_files_that_are_not_wanted() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let agent = with_skills([format!("{}#a", repo.url)]);
+    let world = World::new();
+    commit_among_many(&repo, "old", b"old");
+    world.install(&agent).await.unwrap();
+    let whole = git.take_sent();
+
+    commit_among_many(&repo, "new", &prose(1, 200_000));
+    world.install(&agent).await.unwrap();
+    assert_eq!(world.read(".claude/skills/a/note"), "new");
+    assert!(git.take_sent() < whole / 2);
+}
+
+#[tokio::test]
+async fn trees_that_are_damaged_or_that_the_host_has_lost_cost_only_a_larger_fetch() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let agent = with_skills([&repo.url]);
+    let world = World::new();
+    commit(&repo, 1, "first");
+    world.install(&agent).await.unwrap();
+
+    for (note, position) in [("root", 10), ("length", 0), ("leaf", 100)] {
+        let files = world.root.path().join("cache/bundles-v3").read_dir().unwrap().flatten();
+        let mut paths = files.map(|file| file.path());
+        let trees = paths.find(|path| path.extension().is_some_and(|end| end == "trees")).unwrap();
+        let mut bytes = std::fs::read(&trees).unwrap();
+        bytes[position] ^= 1;
+        std::fs::write(&trees, bytes).unwrap();
+        commit(&repo, 1, note);
+        world.install(&agent).await.unwrap();
+        assert_eq!(world.read(".claude/skills/a/note-1"), note);
+    }
+
+    std::fs::remove_dir_all(&repo.path).unwrap();
+    commit(&git.repository("r.git"), 1, "rewritten");
+    world.install(&agent).await.unwrap();
+    assert_eq!(world.read(".claude/skills/a/note-1"), "rewritten");
 }

@@ -15,6 +15,7 @@ use super::Cache;
 pub(super) const PACK: &str = "pack";
 pub(super) const INDEX: &str = "index";
 pub(super) const LATEST: &str = "latest";
+pub(super) const TREES: &str = "trees";
 /// Holds how many bytes the cache has at most, so that adding to it needs no listing.
 const TALLY: &str = "size";
 
@@ -80,7 +81,7 @@ impl Cache {
             let Ok(metadata) = entry.metadata() else { continue };
             let name = entry.file_name();
             match name.to_string_lossy().split_once('.') {
-                Some((_, PACK | INDEX | LATEST)) => {
+                Some((_, PACK | INDEX | LATEST | TREES)) => {
                     files.push(CacheFile {
                         path: entry.path(),
                         size: metadata.len(),

@@ -23,6 +23,10 @@ impl KnownContents {
         }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn get(&self, id: Oid) -> Option<&(Arc<Pack>, Content)> {
         self.0.get(&id)
     }

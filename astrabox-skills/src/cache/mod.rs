@@ -5,6 +5,7 @@
 //! | `.pack` | contents, one after another | the repository, the credential and those contents |
 //! | `.index` | one source's files at one pin, with their places in packs | the source, the credential and the pin |
 //! | `.latest` | the name of that source's newest index, to build the next on | the source and the credential |
+//! | `.trees` | git's trees of the commit that was fetched last | the repository and the credential |
 
 mod backing;
 mod bundle;
@@ -25,14 +26,16 @@ use std::sync::Arc;
 use astrabox_core::files::Digest;
 use astrabox_core::internal::WeakMap;
 use astrabox_core::secret::{ExposeSecret, GitCredential};
+use bytes::Bytes;
 use tempfile::NamedTempFile;
 
 use crate::budget::Budget;
 use crate::failure::Failure;
+use crate::source::git::TREES_BYTES;
 use backing::BackingPool;
 pub(crate) use bundle::Bundle;
 pub use eviction::CacheUsage;
-use eviction::{INDEX, LATEST, is_full};
+use eviction::{INDEX, LATEST, TREES, is_full};
 use index::{INDEX_BYTES, Index};
 pub(crate) use known::KnownContents;
 pub(crate) use new_bundle::NewBundle;
@@ -145,6 +148,26 @@ impl Cache {
     /// A source at the pin that was added last. This blocks.
     pub(crate) fn latest(&self, key: &EntryKey) -> Option<Arc<Bundle>> {
         self.get(std::fs::read_to_string(self.path(key.at_any_pin, LATEST)).ok()?.parse().ok()?)
+    }
+
+    /// The trees of the commit that was last fetched in a scope. This blocks.
+    pub(crate) fn trees(&self, scope: Digest) -> Option<Bytes> {
+        let mut trees = Vec::new();
+        let file = File::open(self.path(scope, TREES)).ok()?;
+        file.take(TREES_BYTES as u64).read_to_end(&mut trees).ok()?;
+        Some(trees.into())
+    }
+
+    /// Replaces those. This blocks.
+    pub(crate) fn put_trees(&self, scope: Digest, trees: &[u8], budget: &Budget) -> io::Result<()> {
+        let path = self.path(scope, TREES);
+        let replaced = path.metadata().map_or(0, |old| old.len());
+        let mut staged = NamedTempFile::new_in(&self.directory)?;
+        staged.write_all(trees)?;
+        staged.persist(&path).map_err(|failed| failed.error)?;
+        budget.record_cached([path]);
+        self.count_added((trees.len() as u64).saturating_sub(replaced));
+        Ok(())
     }
 
     /// Adds an entry. One that the volume has no room for serves this run, and is not kept.

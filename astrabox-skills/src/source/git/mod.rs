@@ -3,6 +3,7 @@
 
 mod commit_files;
 mod delta;
+mod earlier;
 mod objects;
 mod pack;
 mod packet_line;
@@ -14,6 +15,7 @@ mod store;
 mod transport;
 
 pub(crate) use commit_files::CommitFiles;
+pub(crate) use earlier::{Earlier, TREES_BYTES};
 pub(crate) use objects::{ObjectMemory, Objects};
 pub(crate) use refs::resolve;
 pub(crate) use session::Session;
@@ -30,4 +32,5 @@ pub fn fuzz_reply(bytes: &[u8]) {
     let _ = reply::pack(bytes, &mut objects(), pack::PackScope::OnlyWanted);
     let _ = pack::read(bytes, &mut objects(), pack::PackScope::Unfiltered);
     let _ = store::parse_tree(bytes);
+    let _ = Earlier::load(bytes.to_vec().into(), 0, &mut objects());
 }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use git2::Oid;
 
+use super::Earlier;
 use super::packet_line::{DELIMITER, FLUSH, encode};
 use super::reply::Advertisement;
 
@@ -26,6 +27,8 @@ pub(super) enum GitRequest {
 pub(super) enum Depth {
     /// Some trees with all that is in them, and some blobs.
     Objects,
+    /// A commit, with the trees that an earlier one lacks and perhaps such blobs. Only for version 2.
+    Changes(Earlier),
     /// A commit and its trees, without any blob.
     Trees,
     /// A whole commit, without its parents.
@@ -47,11 +50,18 @@ impl GitRequest {
     pub(super) fn fetch(wants: &[Oid], depth: Depth, server: Option<&Advertisement>) -> Self {
         let mut arguments: Vec<String> = wants.iter().map(|id| format!("want {id}")).collect();
         let can_be_shallow = server.is_none_or(|server| server.offers("shallow"));
-        if can_be_shallow && matches!(depth, Depth::Trees | Depth::Commit) {
+        if can_be_shallow && matches!(depth, Depth::Changes(_) | Depth::Trees | Depth::Commit) {
             arguments.push("deepen 1".to_owned());
         }
-        if depth == Depth::Trees {
-            arguments.push("filter blob:none".to_owned());
+        match depth {
+            Depth::Trees => arguments.push("filter blob:none".to_owned()),
+            Depth::Changes(Earlier { root, wants_most_files }) => {
+                let blobs = if wants_most_files { "limit=262144" } else { "none" };
+                // Told of the commit, git would leave its objects out only in a thin pack, whose
+                // deltas may build on files that we never took.
+                arguments.extend([format!("filter blob:{blobs}"), format!("have {root}")]);
+            }
+            Depth::Objects | Depth::Commit | Depth::History => {}
         }
         if let Some(server) = server
             && server.version == Version::Original

@@ -12,6 +12,7 @@ use astrabox_core::net::Revision;
 use git2::Oid;
 use parking_lot::Mutex;
 
+use super::Earlier;
 use super::objects::Objects;
 use super::pack::PackScope;
 use super::refs::{BRANCHES, Refs, TAGS, candidates};
@@ -42,10 +43,10 @@ impl Session {
     /// Lends the objects so far to work that blocks.
     pub(crate) async fn with_objects<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&Objects) -> Result<T, Failure> + Send + 'static,
+        work: impl FnOnce(&mut Objects) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let objects = self.objects.clone();
-        crate::unblock(move || work(&objects.lock())).await
+        crate::unblock(move || work(&mut objects.lock())).await
     }
 
     /// Whether the server sent a file that was too large to keep.
@@ -61,9 +62,13 @@ impl Session {
     }
 
     /// Fetches a commit and its trees, and as little else as the server allows.
-    pub(crate) async fn fetch_trees(&mut self, commit: Oid) -> Result<(), Failure> {
+    pub(crate) async fn fetch_trees(
+        &mut self,
+        commit: Oid,
+        earlier: Option<Earlier>,
+    ) -> Result<(), Failure> {
         if self.server.is_none() {
-            match self.fetch(&[commit], Depth::Trees).await {
+            match self.fetch(&[commit], earlier.map_or(Depth::Trees, Depth::Changes)).await {
                 Ok(()) => {
                     self.server = Some(Advertisement::like_git());
                     return Ok(());
@@ -137,7 +142,7 @@ impl Session {
         tracing::debug!(wants = wants.len(), ?depth, "asking for a pack");
         let request = GitRequest::fetch(wants, depth, self.server.as_ref());
         let scope = match depth {
-            Depth::Objects | Depth::Trees => PackScope::OnlyWanted,
+            Depth::Objects | Depth::Changes(_) | Depth::Trees => PackScope::OnlyWanted,
             Depth::Commit | Depth::History => PackScope::Unfiltered,
         };
         let objects = self.objects.clone();
