@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::agent::{McpServer, OriginKind, Template, Transport, Unsupported};
+use super::writer::Writer;
+use crate::agent::{McpServer, OriginKind, Template, Transport};
 use crate::diagnostic::Diagnostics;
 use crate::program::{AgentProgram, Declaration, Draft, Field, KnownServer, McpNames, script};
 
@@ -25,19 +26,17 @@ impl FittedServer {
 }
 
 /// Fits one of the Agent's own servers. One that can't be fitted is `None`.
-pub(super) fn fit_own(
-    program: &dyn AgentProgram,
-    server: &McpServer,
-    unsupported: Unsupported,
-    draft: &mut Draft<'_>,
-) -> Option<FittedServer> {
+pub(super) fn fit_own(server: &McpServer, writer: &mut Writer<'_>) -> Option<FittedServer> {
+    let unsupported = writer.resolved.unsupported;
     let mut server = server.clone();
-    for (field, refusal) in draft.program.lacking_fields(&server) {
+    for (field, refusal) in writer.draft.program.lacking_fields(&server) {
         if field.remove_if_harmless(&mut server) {
-            draft.problems.extend(unsupported.settle(refusal));
+            writer.draft.problems.extend(unsupported.settle(refusal));
         }
     }
-    match fit(program, &server, draft) {
+    let fitted = fit(&server, writer);
+    let draft = &mut writer.draft;
+    match fitted {
         Ok((fitted, warnings)) => {
             draft.problems.extend(warnings);
             Some(fitted)
@@ -59,14 +58,14 @@ pub(super) fn fit_own(
 /// The first form of a server that the program takes, with its warnings. If there is none, the
 /// refusals of the form that came nearest.
 pub(super) fn fit(
-    program: &dyn AgentProgram,
     server: &McpServer,
-    draft: &Draft<'_>,
+    writer: &Writer<'_>,
 ) -> Result<(FittedServer, Diagnostics), Diagnostics> {
+    let &Writer { program, ref draft, launchers, .. } = writer;
     let mut nearest: Option<Diagnostics> = None;
     let errors =
         |problems: &Diagnostics| problems.iter().filter(|problem| problem.is_error()).count();
-    let renamed = with_allowed_name(server, draft.program);
+    let renamed = launchers.lead_to_download(with_allowed_name(server, draft.program));
     for form in [as_it_is, with_known_values, through_launcher] {
         let Some(written) = form(program, &renamed, draft) else { continue };
         let mut problems = draft.program.check_server(&written);

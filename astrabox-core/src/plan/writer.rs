@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::Resolved;
+use super::launchers::Launchers;
 use super::servers::FittedServer;
 use super::variables::PassedVariables;
 use crate::agent::{
@@ -20,6 +21,7 @@ pub(super) struct Writer<'a> {
     pub program: &'a dyn AgentProgram,
     pub resolved: &'a Resolved,
     pub draft: Draft<'a>,
+    pub launchers: Launchers<'a>,
     pub passed: PassedVariables<'a>,
     pub installed: Installed,
     pub taken: TakenNames,

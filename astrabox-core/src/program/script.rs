@@ -89,12 +89,12 @@ fn plugin_exports(CurrentPlugin { root, data, .. }: &CurrentPlugin) -> [String; 
 }
 
 /// A path in the home, as one word.
-pub(super) fn in_home(path: &RelPath) -> String {
+pub(crate) fn in_home(path: &RelPath) -> String {
     format!("\"$HOME\"/{}", quoted(path.as_str()))
 }
 
 /// Text as one word.
-pub(super) fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "'\\''").replace("${", "$''{"))
 }
 

@@ -7,6 +7,7 @@ use super::{Claim, Surveyor};
 use crate::files::RelPath;
 use crate::home::ledger::Address;
 use crate::home::trees::{self, TreeKind};
+use crate::plan::launchers;
 use crate::program::{Conflict, Entry, Item, Subject};
 
 impl Surveyor<'_> {
@@ -46,7 +47,7 @@ impl Claim<'_> {
     }
 }
 
-/// A server's entry without the keys that only say what holds anyway.
+/// A server's entry without the keys that only say what holds anyway, or where its package is.
 fn essence(entry: &Value) -> Value {
     let is_default = |key: &str, value: &Value| match key {
         "args" | "env" | "environment" | "headers" => {
@@ -61,6 +62,11 @@ fn essence(entry: &Value) -> Value {
     };
     let mut essence = entry.clone();
     if let Value::Object(members) = &mut essence {
+        for (key, value) in members.iter_mut() {
+            if let ("env" | "environment", Value::Object(variables)) = (key.as_str(), value) {
+                variables.retain(|name, _| !launchers::VARIABLES.contains(&name.as_str()));
+            }
+        }
         members.retain(|key, value| !is_default(key, value));
     }
     essence

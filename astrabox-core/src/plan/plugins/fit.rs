@@ -79,7 +79,7 @@ impl Fitting {
                 part.convert("without its `oauth`, which only the gateway would use");
             }
             let has_own_names = program.plugins.prefixes.contains(&PartKind::Server);
-            match servers::fit(writer.program, server, &writer.draft) {
+            match servers::fit(server, writer) {
                 Ok(_) if !has_own_names && !writer.take_server_name(&server.name) => {
                     part.leave_out("another server has its name");
                 }
