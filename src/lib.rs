@@ -72,8 +72,8 @@ mod pipeline;
 
 #[doc(inline)]
 pub use astrabox_core::{
-    acp, agent, audit, detect, diagnostic, document, files, home, limits, net, plan, program,
-    secret,
+    acp, agent, audit, detect, diagnostic, document, files, home, limits, links, net, plan,
+    program, secret,
 };
 pub use astrabox_egress as egress;
 #[cfg(feature = "mcp")]
@@ -88,6 +88,7 @@ pub use diagnostic::{BackendError, Code, Diagnostic, Diagnostics};
 pub use document::Document;
 pub use files::RelPath;
 pub use home::{Home, Report};
+pub use links::LinkStore;
 pub use net::{Host, Repository, RuntimeProfile, Source};
 pub use pipeline::{AstraBox, Checked, Prepared};
 pub use plan::{Plan, Resolved};
@@ -102,6 +103,7 @@ pub use store::{AgentStore, Agents, MemoryAgentStore};
 #[doc = include_str!("../docs/broker.md")]
 #[doc = include_str!("../docs/egress.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/linked-homes.md")]
 #[doc = include_str!("../docs/observing.md")]
 #[doc = include_str!("../docs/operating.md")]
 #[doc = include_str!("../docs/programs.md")]

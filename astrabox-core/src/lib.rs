@@ -41,6 +41,7 @@ pub mod home;
 #[doc(hidden)]
 pub mod internal;
 pub mod limits;
+pub mod links;
 pub mod net;
 pub mod plan;
 pub mod program;
@@ -53,5 +54,6 @@ pub use agent::Agent;
 pub use diagnostic::{BackendError, Code, Diagnostic, Diagnostics};
 pub use document::Document;
 pub use home::{Home, Report};
+pub use links::LinkStore;
 pub use net::RuntimeProfile;
 pub use plan::{Plan, Resolved};

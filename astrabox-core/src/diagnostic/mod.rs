@@ -123,6 +123,13 @@ impl Diagnostic {
         self
     }
 
+    /// Fetched content that turns out to be damaged as it is written.
+    pub(crate) fn damaged_content(of: impl fmt::Display, error: &io::Error) -> Self {
+        let message = format!("the content of {of} can't be read: {error}");
+        Self::error(Code::SourceUnavailable, &Pointer::ROOT, message, "prepare again")
+            .with_retry(true)
+    }
+
     /// Says whether a retry may help.
     pub fn with_retry(mut self, retryable: bool) -> Self {
         self.0.retryable = Some(retryable);

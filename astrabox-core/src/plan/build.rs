@@ -1,8 +1,10 @@
 //! Asks a program to write each extension, in a fixed order.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::downloads::Downloads;
+use super::launchers::Launchers;
 use super::servers::{self, FittedServer};
 use super::variables::{self, PassedVariables};
 use super::writer::Writer;
@@ -34,7 +36,14 @@ impl Plan {
             program.trust(directory, &mut draft);
         }
 
+        let launchers = Launchers {
+            program: declaration,
+            layout: &layout,
+            profile: &target.profile,
+            env: &resolved.env,
+        };
         let mut writer = Writer {
+            launchers,
             program,
             resolved,
             draft,
@@ -54,6 +63,7 @@ impl Plan {
             problems.absorb(Downloads::find(needs, started_servers.clone(), &target.profile));
         let bridged_hosts = started_servers.clone().filter_map(needed_host::bridged_host).collect();
         sandbox.variables.extend(downloads.variables);
+        sandbox.commands.extend(launchers.commands(started_servers.clone()));
         problems.extend(variables::check_env(&resolved.env, &sandbox.variables, declaration));
         sandbox.variables.extend(resolved.env.clone());
         problems.extend(variables::check_secrets_reach(started_servers.clone(), resolved));
@@ -68,7 +78,7 @@ impl Plan {
         problems.extend(check_places(&items, &places, declaration));
         problems.extend(check_overlaps(&items));
 
-        let plan = Self {
+        let mut plan = Self {
             program: declaration.id,
             export_only: declaration.export_only,
             named_by_frontmatter: skill_folders_by_frontmatter(declaration, &layout),
@@ -82,9 +92,11 @@ impl Plan {
             plugins,
             downloads: downloads.hosts,
             bridged_hosts,
+            linked: None,
             recorder: Default::default(),
             sandbox,
         };
+        plan.link(program, resolved, target);
         (plan, problems)
     }
 }
@@ -108,8 +120,7 @@ fn write_all(resolved: &Resolved, writer: &mut Writer<'_>) -> Written {
     writer.draft.problems.extend(program.check_distinct(&Vec::from_iter(&renamed)));
     let mut own = Vec::new();
     for server in enabled {
-        let fitted =
-            servers::fit_own(writer.program, server, resolved.unsupported, &mut writer.draft);
+        let fitted = servers::fit_own(server, writer);
         own.extend(fitted.filter(|_| writer.take_server_name(&server.name)));
     }
     let fittings: Vec<_> =
@@ -152,6 +163,14 @@ fn apply_layout(draft: &mut Draft<'_>) {
     if layout.sandbox_project().is_some_and(|project| !project.starts_with('/')) {
         let help = "give the whole path, such as `/work`";
         draft.invalid(&Pointer::ROOT, "the project's path in the sandbox is relative", help);
+    }
+    if let (Some(store), Some(home)) = (layout.store(), layout.sandbox_home())
+        && !home.is_empty()
+        && let [mount_point, home] = [store.mount_point(), home].map(Path::new)
+        && (mount_point.starts_with(home) || home.starts_with(mount_point))
+    {
+        let message = "the store's path in the sandbox and the home's lie one inside the other";
+        draft.invalid(&Pointer::ROOT, message, "mount the store at a path such as `/mnt/astrabox`");
     }
     match layout.sandbox_home() {
         Some(home) if !home.starts_with('/') && !home.is_empty() => {

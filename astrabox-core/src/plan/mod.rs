@@ -11,6 +11,8 @@ pub(crate) mod extensions;
 mod gateway;
 pub(crate) mod grants;
 mod inventory;
+pub(crate) mod launchers;
+mod links;
 mod model;
 mod name_conflicts;
 pub(crate) mod needed_host;
@@ -29,6 +31,8 @@ mod unsupported;
 mod variables;
 mod writer;
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use crate::agent::{Agent, McpServer};
@@ -36,6 +40,7 @@ use crate::audit::recorder::Recorder;
 use crate::diagnostic::Diagnostics;
 use crate::document::Document;
 use crate::files::{Digest, RelPath};
+use crate::links::MountContents;
 use crate::program::{Entry, HomeCheck, Installed, Item, Layout, Place, Registry, SandboxSetup};
 use needed_host::NeededHost;
 pub use plugins::{PartOutcome, PartReport, PluginReport};
@@ -84,6 +89,8 @@ pub struct Plan {
     plugins: Vec<PluginReport>,
     downloads: Vec<NeededHost>,
     bridged_hosts: Vec<NeededHost>,
+    /// The Skills and plugins that homes link to, and don't hold.
+    pub(crate) linked: Option<Arc<MountContents>>,
     pub(crate) recorder: Recorder,
     /// What the embedder must do in the sandbox.
     pub sandbox: SandboxSetup,
