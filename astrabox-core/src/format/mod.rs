@@ -2,6 +2,7 @@
 
 pub(crate) mod blocks;
 pub mod edit;
+pub(crate) mod excerpt;
 mod frontmatter;
 pub(crate) mod lenient;
 pub(crate) mod syntax;

@@ -9,6 +9,7 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use rustix::fs::{AtFlags, Gid, Uid};
 
 use crate::files::{Ownership, RelPath};
 
@@ -74,6 +75,17 @@ impl Access {
         // By a handle that is known to be a directory: the agent may be swapping names under us.
         let directory = home.open_dir_nofollow(path)?.open(".")?.into_std();
         self.grant(&directory, directory.metadata()?.permissions().mode())
+    }
+
+    /// Makes a symbolic link whose parent exists.
+    pub(super) fn create_link(self, home: &Dir, path: &RelPath, target: &str) -> io::Result<()> {
+        home.symlink_contents(target, path)?;
+        if let Self::HandOver { uid, gid } = self {
+            let parent = home.open_dir(path.parent())?;
+            let (owner, group) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+            rustix::fs::chownat(parent, path.name(), owner, group, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok(())
     }
 
     /// Makes a directory and those above it, as far as they don't exist.

@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use tar::{EntryType, Header};
 
 use super::ledger::Ledger;
-use super::survey::Survey;
+use super::survey::{NewTree, Survey};
 use super::view::View;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
-use crate::files::{File, FileTree, RelPath};
+use crate::files::{FIXED_DATE, File, RelPath};
 use crate::home::Report;
 use crate::plan::Plan;
 
@@ -23,6 +23,14 @@ pub struct Owner {
     pub uid: u32,
     /// The group's id.
     pub gid: u32,
+}
+
+/// What an archive holds at a path, beside the directories above it.
+enum Member<'a> {
+    /// With its mode.
+    File(File, u32),
+    /// By its target.
+    Link(&'a str),
 }
 
 impl Plan {
@@ -52,20 +60,31 @@ impl Plan {
         owner: Owner,
     ) -> Result<Report, Diagnostics> {
         let survey = Survey::take(self, View::of(None, self))?;
-        let mut files = BTreeMap::new();
-        files.insert(Ledger::path(), (File::new(survey.ledger_after.to_bytes()?), PRIVATE_MODE));
+        let private = |bytes: &[u8]| Member::File(File::new(bytes), PRIVATE_MODE);
+        let mut members = BTreeMap::new();
+        members.insert(Ledger::path(), private(&survey.ledger_after.to_bytes()?));
         for swap in &survey.swaps {
-            for (path, file) in swap.new.into_iter().flat_map(FileTree::iter) {
-                files.insert(swap.path.join(path), (file.clone(), file.mode()));
+            match swap.new {
+                Some(NewTree::Files(tree)) => {
+                    for (path, file) in tree.iter() {
+                        members
+                            .insert(swap.path.join(path), Member::File(file.clone(), file.mode()));
+                    }
+                }
+                Some(NewTree::Link(target)) => {
+                    members.insert(swap.path.clone(), Member::Link(target));
+                }
+                None => {}
             }
         }
         for rewrite in &survey.rewrites {
-            files.insert(rewrite.path.clone(), (File::new(&rewrite.text), PRIVATE_MODE));
+            members.insert(rewrite.path.clone(), private(rewrite.text.as_bytes()));
         }
         if !prefix.is_root() {
-            check_for_whiteouts(files.keys())?;
+            check_for_whiteouts(members.keys())?;
         }
-        write(to, &files, prefix, owner).map_err(|error| {
+        self.unpack()?;
+        write(to, &members, prefix, owner).map_err(|error| {
             let message = format!("the archive can't be written: {error}");
             Diagnostic::error(Code::HomeUnwritable, &Pointer::ROOT, message, "prepare again")
                 .with_source(error)
@@ -86,34 +105,40 @@ fn check_for_whiteouts<'a>(mut paths: impl Iterator<Item = &'a RelPath>) -> Resu
 
 fn write(
     to: impl Write,
-    files: &BTreeMap<RelPath, (File, u32)>,
+    members: &BTreeMap<RelPath, Member<'_>>,
     prefix: &RelPath,
     owner: Owner,
 ) -> io::Result<()> {
-    // Any fixed date would do, but zip and some build tools refuse those before 1980.
-    const DATE: u64 = 946_684_800;
-    let mut archive = tar::Builder::new(io::BufWriter::with_capacity(1 << 16, to));
-    let mut append = |path: &RelPath, kind, mode, bytes: &[u8]| {
+    let header = |kind, mode, size| {
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
         header.set_mode(mode);
         header.set_uid(owner.uid.into());
         header.set_gid(owner.gid.into());
-        header.set_mtime(DATE);
-        header.set_size(bytes.len() as u64);
-        archive.append_data(&mut header, prefix.join(path), bytes)
+        header.set_mtime(FIXED_DATE);
+        header.set_size(size);
+        header
     };
+    let mut archive = tar::Builder::new(io::BufWriter::with_capacity(1 << 16, to));
     let mut directories = HashSet::new();
-    if !prefix.is_root() {
-        append(&RelPath::ROOT, EntryType::Directory, 0o755, &[])?;
-    }
-    for (path, (file, mode)) in files {
-        for directory in path.ancestors() {
+    for (path, member) in members {
+        let root = (!prefix.is_root()).then_some(RelPath::ROOT);
+        for directory in root.into_iter().chain(path.ancestors()) {
             if directories.insert(directory.clone()) {
-                append(&directory, EntryType::Directory, 0o755, &[])?;
+                let mut header = header(EntryType::Directory, 0o755, 0);
+                archive.append_data(&mut header, prefix.join(&directory), io::empty())?;
             }
         }
-        append(path, EntryType::Regular, *mode, &file.read()?)?;
+        let path = prefix.join(path);
+        match member {
+            Member::File(file, mode) => {
+                let mut header = header(EntryType::Regular, *mode, file.size());
+                archive.append_data(&mut header, path, &*file.read()?)?;
+            }
+            Member::Link(target) => {
+                archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?;
+            }
+        }
     }
     archive.into_inner()?.flush()
 }

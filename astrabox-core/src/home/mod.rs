@@ -8,6 +8,7 @@ mod archive;
 mod commit;
 mod disk;
 mod errors;
+mod excerpts;
 mod ledger;
 mod locks;
 mod placement;
@@ -27,7 +28,7 @@ use std::{fmt, io};
 use cap_std::fs::Dir;
 
 use crate::audit::Activity;
-use crate::diagnostic::Diagnostics;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Pointer};
 use crate::plan::Plan;
 pub use crate::review::Action;
 pub use archive::Owner;
@@ -85,11 +86,32 @@ impl Plan {
     /// Nothing is written unless everything can be. After a failure or a kill, every file and
     /// every Skill is whole, and the next run finishes the job. This blocks: on an async runtime,
     /// call it from a blocking task.
+    ///
+    /// If the home is to be linked, this first unpacks whatever the store lacks.
     pub fn apply(&self, home: &Home) -> Result<Report, Diagnostics> {
         self.recorded(Some(home), || {
+            self.check_store_is_apart(home)?;
+            self.unpack()?;
             let _lock = tracing::info_span!("lock").in_scope(|| locks::lock_home(home))?;
             Commit::run(home, self)
         })
+    }
+
+    fn unpack(&self) -> Result<(), Diagnostic> {
+        let Some(linked) = &self.linked else { return Ok(()) };
+        linked.unpack().map_err(|error| linked.failure(error))
+    }
+
+    /// An agent could change a store in its home, and read every tenant's content there.
+    fn check_store_is_apart(&self, home: &Home) -> Result<(), Diagnostic> {
+        let Some(linked) = &self.linked else { return Ok(()) };
+        let directory = linked.store.directory();
+        let real = directory.ancestors().find_map(|existing| existing.canonicalize().ok());
+        if !real.is_some_and(|real| real.starts_with(&home.path)) {
+            return Ok(());
+        }
+        let message = "the store is in the home, where the agent could change it";
+        Err(Diagnostic::error(Code::InvalidRequest, &Pointer::ROOT, message, "keep the two apart"))
     }
 
     /// Runs an apply in its span, and reports how it went.
@@ -119,6 +141,7 @@ impl Plan {
 
     /// What [`apply`](Self::apply) would change, or why it would refuse. Writes nothing.
     pub fn diff(&self, home: &Home) -> Result<Report, Diagnostics> {
+        self.check_store_is_apart(home)?;
         let survey = Survey::take(self, View::of(Some(home), self))?;
         Placement::decide(&home.dir, &survey)?;
         Ok(survey.report)

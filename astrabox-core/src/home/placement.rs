@@ -12,9 +12,9 @@ use super::access::Access;
 use super::disk::{self, Mount};
 use super::errors::Writing;
 use super::ledger::own_path;
-use super::survey::{OldTree, Survey};
+use super::survey::{NewTree, OldTree, Survey};
 use crate::diagnostic::Diagnostic;
-use crate::files::{FileTree, RelPath};
+use crate::files::RelPath;
 
 /// The name of a work directory on a mount other than that of `~/.astrabox`. It exists only while a
 /// commit runs, or after one was killed.
@@ -72,8 +72,13 @@ impl Placement {
             if let Some(old) = &swap.old {
                 check_movable(home, &swap.path, old).writing(&swap.path)?;
             }
-            let files = swap.new.into_iter().flat_map(FileTree::iter);
-            areas.reserve(&area, files.map(|(_, file)| file.size()))?;
+            match swap.new {
+                Some(NewTree::Files(tree)) => {
+                    areas.reserve(&area, tree.iter().map(|(_, file)| file.size()))?
+                }
+                Some(NewTree::Link(_)) => areas.reserve(&area, [0])?,
+                None => {}
+            }
             placement.methods.insert(swap.path.clone(), Method::Rename(area));
         }
         for rewrite in &survey.rewrites {

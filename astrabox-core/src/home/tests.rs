@@ -14,11 +14,16 @@ use crate::diagnostic::Pointer;
 use crate::document::Document;
 use crate::files::File;
 use crate::home::{Home, Report};
+use crate::links::LinkStore;
 use crate::plan::{Plan, Resolved, Target};
-use crate::program::Registry;
+use crate::program::{Layout, Registry};
 
 /// A server and a Skill of two files for each name, all marked with the version.
 fn plan(names: &[&str], version: u8) -> Plan {
+    plan_for(Layout::default(), names, version)
+}
+
+fn plan_for(layout: Layout, names: &[&str], version: u8) -> Plan {
     let servers: BTreeMap<_, _> =
         names.iter().map(|name| (name, json!({ "command": format!("v{version}") }))).collect();
     let agent =
@@ -34,7 +39,12 @@ fn plan(names: &[&str], version: u8) -> Plan {
         skills: names.iter().map(skill).collect(),
         ..Resolved::default()
     };
-    Plan::build(Registry::default().get("codex").unwrap(), &resolved, &Target::default()).0
+    Plan::build(
+        Registry::default().get("codex").unwrap(),
+        &resolved,
+        &Target { layout, ..Target::default() },
+    )
+    .0
 }
 
 /// Returns whether the commit ran to its end.
@@ -98,6 +108,34 @@ fn after_a_stop_at_any_step_each_skill_is_whole_and_the_next_run_knows_what_is_o
         if ended && !finish {
             assert!(steps > 6);
             return;
+        }
+    }
+}
+
+#[test]
+fn after_a_stop_at_any_step_between_copies_and_links_the_next_run_reaches_either() {
+    let store = tempfile::tempdir().unwrap();
+    let linked = Layout::default().linked_to(LinkStore::new(&store).unwrap());
+    let plans = [
+        plan(&["a", "b"], 1),
+        plan_for(linked.clone(), &["a", "b"], 1),
+        plan_for(linked, &["a"], 2),
+    ];
+    for [from, stopped, last] in [[0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 2, 0], [0, 2, 1]]
+    {
+        let clean = home();
+        assert!(apply(&plans[last], &clean, isize::MAX));
+        for steps in 0.. {
+            let root = home();
+            assert!(apply(&plans[from], &root, isize::MAX));
+            let ended = apply(&plans[stopped], &root, steps);
+            let report = plans[last].apply(&Home::open(&root).unwrap()).unwrap();
+            let case = format!("{from}, {stopped} for {steps} steps, {last}");
+            assert!(report.diagnostics.is_empty(), "{case}: {}", report.diagnostics);
+            assert_eq!(testkit::visible(&root), testkit::visible(&clean), "{case}");
+            if ended {
+                break;
+            }
         }
     }
 }

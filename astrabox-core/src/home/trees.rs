@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk;
 use super::ledger::{FileState, Fingerprint, file_key, own_path};
-use super::view::{View, open_file};
+use super::view::open_file;
 use crate::files::{Digest, DigestWriter, RelPath};
 use crate::limits;
 
@@ -21,11 +21,6 @@ pub(super) struct StatCache(pub BTreeMap<RelPath, Digest>);
 impl StatCache {
     pub(super) fn path() -> RelPath {
         own_path("stat-v1.json")
-    }
-
-    pub(super) fn load(view: View<'_>) -> Self {
-        let file = view.read_at_most(&Self::path(), limits::DOCUMENT_BYTES as u64).ok().flatten();
-        file.and_then(|file| serde_json::from_slice(&file.bytes).ok()).unwrap_or_default()
     }
 }
 
@@ -76,9 +71,11 @@ pub(super) struct Comparison {
     pub is_intact: bool,
     /// Whether all that was written is there unchanged, whatever was added.
     pub is_complete: bool,
+    /// Whether it is our link into a store, and not the files themselves.
+    pub is_link: bool,
     /// Whether it holds anything but our unchanged files and empty directories.
     pub has_user_edits: bool,
-    /// Our files that are unchanged. The root stands for a tree that is one file.
+    /// Our files that are unchanged. The root stands for a tree that is one file, or a link.
     pub unchanged: Vec<RelPath>,
     /// The directories that were found in it, each before those inside it.
     pub directories: Vec<RelPath>,
@@ -97,6 +94,15 @@ pub(super) fn compare(
 ) -> Comparison {
     let mut walk = Walk::new(content, kind);
     match home.symlink_metadata(path) {
+        Ok(found) if found.is_symlink() && is_our_link(home, path, content) => {
+            return Comparison {
+                is_intact: true,
+                is_complete: true,
+                is_link: true,
+                unchanged: vec![RelPath::ROOT],
+                ..Comparison::default()
+            };
+        }
         Ok(found) if found.is_dir() && !content.files.contains_key("") => {
             walk.directory(home.open_dir_nofollow(path), &RelPath::ROOT);
         }
@@ -123,11 +129,17 @@ pub(super) fn compare(
     Comparison {
         is_intact: is_complete && !has_changing_addition,
         is_complete,
+        is_link: false,
         has_user_edits,
         unchanged,
         directories,
         stat_digest: (is_complete && has_settled).then_some(current_stat_digest),
     }
+}
+
+fn is_our_link(home: &Dir, path: &RelPath, content: &Fingerprint) -> bool {
+    let Some(target) = &content.link else { return false };
+    home.read_link_contents(path).is_ok_and(|found| found.as_os_str() == target.as_str())
 }
 
 /// A regular file at a path where we wrote one.

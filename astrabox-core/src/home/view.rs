@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::{Dir, Metadata, OpenOptions};
+use serde::de::DeserializeOwned;
 
 use super::Home;
 use super::errors::{too_large, unreadable};
@@ -45,6 +46,15 @@ impl<'a> View<'a> {
 
     /// The path with every link in it followed. Its end need not exist.
     pub(super) fn resolve(self, path: &RelPath) -> Result<RelPath, Diagnostic> {
+        self.resolve_until(path, |_| false)
+    }
+
+    /// Like [`resolve`](Self::resolve), but a link at the path's end is not followed if it `is_end`.
+    pub(super) fn resolve_until(
+        self,
+        path: &RelPath,
+        is_end: impl Fn(&RelPath) -> bool,
+    ) -> Result<RelPath, Diagnostic> {
         let Some(home) = self.home else { return Ok(path.clone()) };
         let escape = || {
             let message = format!("~/{path} is behind a link that leaves the home, or loops");
@@ -64,7 +74,8 @@ impl<'a> View<'a> {
                 continue;
             }
             let next = here.child(&name).map_err(|_| escape())?;
-            if !self.metadata(&next)?.is_some_and(|found| found.is_symlink()) {
+            let is_link = self.metadata(&next)?.is_some_and(|found| found.is_symlink());
+            if !is_link || (names.is_empty() && is_end(&next)) {
                 here = next;
                 continue;
             }
@@ -114,11 +125,13 @@ impl<'a> View<'a> {
         self.read_at_most(path, limits::CONFIG_BYTES)
     }
 
-    pub(super) fn read_at_most(
-        self,
-        path: &RelPath,
-        limit: u64,
-    ) -> Result<Option<FileSnapshot>, Diagnostic> {
+    /// Reads a cache of ours. One that is absent or damaged is empty.
+    pub(super) fn read_cache<T: DeserializeOwned + Default>(self, path: &RelPath) -> T {
+        let file = self.read_at_most(path, limits::DOCUMENT_BYTES as u64).ok().flatten();
+        file.and_then(|file| serde_json::from_slice(&file.bytes).ok()).unwrap_or_default()
+    }
+
+    fn read_at_most(self, path: &RelPath, limit: u64) -> Result<Option<FileSnapshot>, Diagnostic> {
         let Some((file, metadata)) = self.open(path)? else { return Ok(None) };
         let mut bytes = Vec::new();
         if metadata.len() <= limit {

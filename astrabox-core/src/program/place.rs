@@ -4,7 +4,9 @@ use super::{Declaration, Directory, Entry};
 use crate::files::RelPath;
 use crate::format::Format;
 use crate::format::edit::Selector;
+use crate::format::excerpt::Patterns;
 use crate::format::syntax::JsonDialect;
+use crate::links::LinkStore;
 
 /// Where the home and a program's own directory are. The default suits most embedders.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -12,6 +14,7 @@ pub struct Layout {
     home_path: Option<String>,
     moved: Option<RelPath>,
     project: Option<String>,
+    store: Option<LinkStore>,
     #[serde(skip)]
     default_root: &'static str,
 }
@@ -36,6 +39,18 @@ impl Layout {
     pub fn trusted_project(mut self, path: impl Into<String>) -> Self {
         self.project = Some(path.into());
         self
+    }
+
+    /// Keeps Skills and plugins in a store, and gives each home only links to them. The sandbox
+    /// must then have the plan's [`mounts`](super::SandboxSetup::mounts).
+    pub fn linked_to(mut self, store: LinkStore) -> Self {
+        self.store = Some(store);
+        self
+    }
+
+    /// The store, if Skills and plugins are links into one.
+    pub fn store(&self) -> Option<&LinkStore> {
+        self.store.as_ref()
     }
 
     pub(crate) fn for_program(&self, program: &Declaration) -> Self {
@@ -86,6 +101,8 @@ pub struct ConfigFile {
     pub(crate) dialect: JsonDialect,
     /// The text that a new file starts from.
     pub(crate) seed: &'static str,
+    /// For a JSON file that may be large: all that is ever read or written of it.
+    pub(crate) excerpt: Option<Patterns>,
     locking: Locking,
 }
 
@@ -124,6 +141,7 @@ impl ConfigFile {
             format,
             dialect: JsonDialect::Lenient,
             seed: "",
+            excerpt: None,
             locking: Locking::None,
         }
     }
@@ -147,6 +165,11 @@ impl ConfigFile {
     /// Gives the text that a new file starts from. The file is deleted once only that is left.
     pub fn seeded(self, seed: &'static str) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Says that this JSON file may be large, and that only these members of it are ever looked at.
+    pub(crate) fn large_but_for(self, members: Patterns) -> Self {
+        Self { excerpt: Some(members), ..self }
     }
 
     /// One of the candidates alone, which is read and written like the file.

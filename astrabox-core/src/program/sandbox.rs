@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::agent::ServerName;
+use crate::links::Mount;
 use crate::net::{Ecosystem, Endpoint};
 use crate::secret::{GitGrant, Injection};
 
@@ -17,6 +18,8 @@ pub struct SandboxSetup {
     /// The variables that servers refer to and that nothing sets, each with those servers. The
     /// Agent's `env` can set them, or the embedder.
     pub unset_variables: BTreeMap<String, BTreeSet<ServerName>>,
+    /// Directories to mount read-only, for a home that is linked to a store.
+    pub mounts: Vec<Mount>,
     /// Argument lists to run, in order, before the program starts.
     pub commands: Vec<Vec<String>>,
     /// Rules for the egress proxy, which puts secrets in the place of their placeholders.

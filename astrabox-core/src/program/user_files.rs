@@ -15,6 +15,9 @@ pub(crate) trait ReadHome {
     /// A file's bytes, or `None` if there is no such file.
     fn read(&self, path: &RelPath) -> Result<Option<Vec<u8>>, Unreadable>;
 
+    /// What matters of one of a file's candidates, if it is large and has an excerpt.
+    fn excerpt(&self, path: &RelPath, file: &ConfigFile) -> Option<Vec<u8>>;
+
     /// The paths below a directory whose names end in `suffix`. At depth 1 are its own entries.
     fn list(
         &self,
@@ -62,7 +65,9 @@ impl UserFiles<'_> {
         wanted: &dyn Fn(&str, usize) -> bool,
     ) -> UserConfig {
         for path in file.candidates() {
-            let mut root = match self.0.read(path) {
+            let read =
+                self.0.excerpt(path, file).map_or_else(|| self.0.read(path), |text| Ok(Some(text)));
+            let mut root = match read {
                 Ok(None) => continue,
                 Ok(Some(bytes)) => parse(file, &bytes, wanted),
                 Err(_) => None,

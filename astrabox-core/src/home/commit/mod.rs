@@ -12,8 +12,10 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use cap_std::fs::Dir;
+use serde::Serialize;
 
 use super::errors::{Writing, busy};
+use super::excerpts::ExcerptCache;
 use super::ledger::Ledger;
 use super::locks::ProgramLocks;
 use super::placement::{Placement, WorkArea};
@@ -120,7 +122,10 @@ impl<'a> Commit<'a> {
         let placement = Placement::decide(self.dir, survey)?;
         let Some(intent) = &survey.ledger_during else {
             if survey.stats_changed {
-                self.save_stats(&survey.stats_after, &placement.own);
+                self.save_cache(&StatCache::path(), &survey.stats_after, &placement.own);
+            }
+            if let Some(excerpts) = &survey.excerpts_after {
+                self.save_cache(&ExcerptCache::path(), excerpts, &placement.own);
             }
             return Ok(Outcome::Done);
         };
@@ -149,7 +154,9 @@ impl<'a> Commit<'a> {
         if outcome == Outcome::Done {
             self.remove_empty_directories(&mut survey.ledger_after);
             self.save_ledger(&survey.ledger_after, &placement.own)?;
-            self.save_stats(&survey.stats_after, &placement.own);
+            if survey.stats_changed || !survey.stats_after.0.is_empty() {
+                self.save_cache(&StatCache::path(), &survey.stats_after, &placement.own);
+            }
         }
         Ok(outcome)
     }
@@ -207,10 +214,10 @@ impl<'a> Commit<'a> {
         self.replace_own_file(&Ledger::path(), &ledger.to_bytes()?, Durability::Synced, own)
     }
 
-    /// Failing to refresh the stat cache costs only time, as in a home that is read-only.
-    fn save_stats(&mut self, stats: &StatCache, own: &WorkArea) {
-        if let Ok(bytes) = serde_json::to_vec(stats) {
-            let _ = self.replace_own_file(&StatCache::path(), &bytes, Durability::Disposable, own);
+    /// Failing to refresh a cache costs only time, as in a home that is read-only.
+    fn save_cache(&mut self, path: &RelPath, cache: &impl Serialize, own: &WorkArea) {
+        if let Ok(bytes) = serde_json::to_vec(cache) {
+            let _ = self.replace_own_file(path, &bytes, Durability::Disposable, own);
         }
     }
 

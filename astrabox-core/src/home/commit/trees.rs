@@ -9,20 +9,29 @@ use rayon::prelude::*;
 
 use super::retire::Retired;
 use super::{Commit, Outcome, Published};
-use crate::diagnostic::{Code, Diagnostic, Pointer};
+use crate::diagnostic::Diagnostic;
 use crate::files::{Digest, File, FileTree, RelPath};
 use crate::home::access::Access;
 use crate::home::disk;
 use crate::home::errors::{Writing, unwritable};
 use crate::home::ledger::file_key;
 use crate::home::placement::{Placement, WorkArea};
-use crate::home::survey::Swap;
+use crate::home::survey::{NewTree, Swap};
 use crate::home::trees::{self, Stamp, StatCache};
 
 pub(super) struct StagedTree {
     path: RelPath,
-    /// Its value for the stat cache.
-    stat_digest: Digest,
+    /// Its value for the stat cache. A link has none.
+    stat_digest: Option<Digest>,
+}
+
+impl NewTree<'_> {
+    fn digest(self) -> Digest {
+        match self {
+            Self::Files(tree) => tree.digest(),
+            Self::Link(target) => Digest::of(target),
+        }
+    }
 }
 
 impl Commit<'_> {
@@ -34,21 +43,31 @@ impl Commit<'_> {
     ) -> Result<(), Diagnostic> {
         let mut wanted = Vec::new();
         for swap in swaps {
-            let Some(tree) = swap.new else { continue };
-            let key = (swap.path.clone(), tree.digest());
-            if !self.staged.contains_key(&key) {
-                let area = placement.area(&swap.path);
-                wanted.push((key, tree, self.new_staged_path(area)?, area.access));
+            let Some(new) = swap.new else { continue };
+            let key = (swap.path.clone(), new.digest());
+            if self.staged.contains_key(&key) {
+                continue;
             }
+            let area = placement.area(&swap.path);
+            let path = self.new_staged_path(area)?;
+            match new {
+                NewTree::Files(tree) => wanted.push((key, tree, path, area.access)),
+                NewTree::Link(target) => {
+                    area.access.create_link(self.dir, &path, target).writing(&swap.path)?;
+                    self.staged.insert(key, StagedTree { path, stat_digest: None });
+                }
+            }
+        }
+        if wanted.is_empty() {
+            // Even no work would start the pool's threads.
+            return Ok(());
         }
         let home = self.dir;
         let staged = wanted.into_par_iter().map(|((target, digest), tree, path, access)| {
             let stamps = write_tree(home, &path, tree, access)
                 .map_err(|error| staging_failed(&target, &error))?;
-            Ok((
-                (target, digest),
-                StagedTree { path, stat_digest: trees::stat_digest(digest, &stamps) },
-            ))
+            let stat_digest = Some(trees::stat_digest(digest, &stamps));
+            Ok(((target, digest), StagedTree { path, stat_digest }))
         });
         self.staged.extend(staged.collect::<Result<Vec<_>, Diagnostic>>()?);
         Ok(())
@@ -82,7 +101,10 @@ impl Commit<'_> {
             }
         };
         if outcome == Outcome::Done {
-            stats.0.extend(staged.map(|staged| (live.clone(), staged.stat_digest)));
+            match staged.and_then(|staged| staged.stat_digest) {
+                Some(stat_digest) => stats.0.insert(live.clone(), stat_digest),
+                None => stats.0.remove(live),
+            };
             published.paths.insert(live.clone());
         }
         Ok(outcome)
@@ -166,10 +188,8 @@ fn write_tree(
 }
 
 fn staging_failed(target: &RelPath, error: &io::Error) -> Diagnostic {
-    if error.kind() != ErrorKind::InvalidData {
-        return unwritable(target, error);
+    match error.kind() {
+        ErrorKind::InvalidData => Diagnostic::damaged_content(format_args!("~/{target}"), error),
+        _ => unwritable(target, error),
     }
-    let message = format!("the content of ~/{target} can't be read: {error}");
-    Diagnostic::error(Code::SourceUnavailable, &Pointer::ROOT, message, "prepare again")
-        .with_retry(true)
 }

@@ -22,9 +22,9 @@ use crate::net::Pin;
 use crate::review::Outline;
 pub(super) use long_paths::file_key;
 
-/// The newest format. Format 2 adds [`long_paths`] and format 3 marked blocks, and each is written
-/// only for what it adds.
-const VERSION: u32 = 3;
+/// The newest format. Format 2 adds [`long_paths`], format 3 marked blocks and format 4 links, and
+/// each is written only for what it adds.
+const VERSION: u32 = 4;
 /// Bytes in a ledger of format 1 with the most and the longest paths, while an update is under way.
 const FILE_BYTES: u64 = 1 << 30;
 
@@ -81,6 +81,9 @@ pub(super) struct Fingerprint {
     /// For a tree: its files, each by its [`file_key`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: Arc<BTreeMap<RelPath, FileState>>,
+    /// For a tree that is in a store: the target of the link that stands for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
 }
 
 /// A file as it was written. The ledger has it as a list of three.
@@ -116,6 +119,11 @@ pub(super) struct FileRecord {
 impl Ledger {
     pub(super) fn path() -> RelPath {
         own_path("ledger.json")
+    }
+
+    /// Whether it lists a whole file or directory at this path.
+    pub(super) fn has_tree(&self, path: &RelPath) -> bool {
+        self.entries.contains_key(&Address { path: path.clone(), selector: None })
     }
 
     pub(super) fn load(view: View<'_>) -> Result<Self, Diagnostic> {
@@ -158,7 +166,9 @@ impl Ledger {
         let contents: Vec<&Fingerprint> =
             records.flat_map(|record| record.written.iter().chain(&record.intended)).collect();
         let mut selectors = self.entries.keys().filter_map(|address| address.selector.as_ref());
-        let version = if selectors.any(|selector| selector.is_block) {
+        let version = if contents.iter().any(|content| content.link.is_some()) {
+            4
+        } else if selectors.any(|selector| selector.is_block) {
             3
         } else if contents.iter().any(|content| content.has_long_paths()) {
             2
@@ -193,17 +203,26 @@ impl fmt::Display for Address {
 
 impl Fingerprint {
     pub(super) fn of_value(value: &serde_json::Value) -> Self {
-        Self { digest: Digest::of_value(value), files: Arc::default() }
+        Self { digest: Digest::of_value(value), files: Arc::default(), link: None }
     }
 
-    pub(super) fn of_tree(tree: &FileTree) -> Self {
+    pub(super) fn of_tree(tree: &FileTree, link: Option<&str>) -> Self {
         let state = |file: &File| FileState {
             digest: file.digest(),
             size: file.size(),
             executable: file.executable,
         };
         let files = tree.iter().map(|(path, file)| (file_key(path), state(file)));
-        Self { digest: tree.digest(), files: Arc::new(files.collect()) }
+        Self {
+            digest: tree.digest(),
+            files: Arc::new(files.collect()),
+            link: link.map(str::to_owned),
+        }
+    }
+
+    /// Whether both stand for the same content, held in the same way.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.digest == other.digest && self.link == other.link
     }
 
     /// Whether some of its files are known only by the digests of their paths.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::found::{Found, State};
-use super::{Claim, OldTree, Surveyor, Swap};
+use super::{Claim, NewTree, OldTree, Surveyor, Swap};
 use crate::diagnostic::{Code, Diagnostic, Pointer};
 use crate::files::RelPath;
 use crate::format::edit::Edit;
@@ -29,10 +29,9 @@ impl<'a> Surveyor<'a> {
             _ => Default::default(),
         };
         programs.insert(self.plan.program.to_owned());
-        let is_same =
-            found.written.as_ref().is_some_and(|written| written.digest == content.digest);
+        let is_same = found.written.as_ref().is_some_and(|written| written.is_same_as(&content));
 
-        if is_same && found.state.is_intact {
+        if is_same && found.state.is_intact && found.state.is_link == content.link.is_some() {
             self.survey.stats_after.0.extend(
                 found.state.stat_digest.map(|stat_digest| (address.path.clone(), stat_digest)),
             );
@@ -134,7 +133,12 @@ impl<'a> Surveyor<'a> {
                 edits_file
             }
             None => {
-                let new = if let Some(Entry::Tree(_, tree)) = entry { Some(tree) } else { None };
+                let new = match entry {
+                    Some(Entry::Tree(path, tree)) => {
+                        Some(self.plan.link_at(path).map_or(NewTree::Files(tree), NewTree::Link))
+                    }
+                    _ => None,
+                };
                 let State { stat_digest, has_user_edits, .. } = state;
                 let old = match written {
                     Some(content) if is_present => {

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use serde_json::Value;
 
@@ -12,6 +13,7 @@ use crate::format::Format;
 use crate::format::blocks::Blocks;
 use crate::format::edit::{Config, Edit, EditError, Selector};
 use crate::home::errors::{too_large, unreadable};
+use crate::home::excerpts::Excerpts;
 use crate::home::ledger::FileRecord;
 use crate::home::view::{FileSnapshot, View};
 use crate::plan::Plan;
@@ -21,6 +23,8 @@ pub(super) struct Configs<'a> {
     view: View<'a>,
     /// The keys of any file's root that the plan can touch. `None` if a place is a whole file.
     focus: Option<BTreeSet<String>>,
+    /// `None` if every file is to be read whole.
+    excerpts: Option<Rc<Excerpts<'a>>>,
     open: BTreeMap<RelPath, OpenConfig>,
 }
 
@@ -51,7 +55,7 @@ pub(in crate::home) struct Rewrite {
 }
 
 impl<'a> Configs<'a> {
-    pub(super) fn new(view: View<'a>, plan: &Plan) -> Self {
+    pub(super) fn new(view: View<'a>, plan: &Plan, excerpts: Option<Rc<Excerpts<'a>>>) -> Self {
         let mut root_keys = Vec::new();
         for place in &plan.places {
             if let Place::Keys(file, keys) = place
@@ -65,7 +69,7 @@ impl<'a> Configs<'a> {
                 root_keys.push(pattern.path.first().cloned());
             }
         }
-        Self { view, focus: root_keys.into_iter().collect(), open: BTreeMap::new() }
+        Self { view, focus: root_keys.into_iter().collect(), excerpts, open: BTreeMap::new() }
     }
 
     /// The first candidate that exists, or else the file to create.
@@ -90,7 +94,10 @@ impl<'a> Configs<'a> {
         Ok(match self.open.entry(path.clone()) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(vacant) => {
-                let original = self.view.read(path)?;
+                let original = match self.excerpts.as_ref().and_then(|all| all.read(path, file)) {
+                    Some(excerpt) => Some(excerpt),
+                    None => self.view.read(path)?,
+                };
                 let bytes = original.as_ref().map_or(file.seed.as_bytes(), |found| &found.bytes);
                 let config = match file.format {
                     Some(format) => Config::parse_focused(format, bytes, self.focus.clone())

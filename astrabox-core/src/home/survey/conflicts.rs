@@ -59,7 +59,8 @@ impl Surveyor<'_> {
                 let path = self.resolve_parent(path).ok()?;
                 self.view.metadata(&path).ok()??;
                 // A link to our own copy is no conflict.
-                Address { path: self.view.resolve(&path).unwrap_or(path), selector: None }
+                let real = self.view.resolve_until(&path, |link| self.ledger_before.has_tree(link));
+                Address { path: real.unwrap_or(path), selector: None }
             }
             Conflict::Value { file, pattern, equal_to: equal } => {
                 let path = self.resolve(&file.path).ok()?;
@@ -99,9 +100,7 @@ impl Surveyor<'_> {
     fn users_skill_named(&mut self, subject: &Subject) -> Option<RelPath> {
         let (Subject::Skill(name), Some(home)) = (subject, self.view.home) else { return None };
         let Self { view, ledger_before, plan, users_skills, .. } = self;
-        let is_ours = |path: &RelPath| {
-            ledger_before.entries.contains_key(&Address { path: path.clone(), selector: None })
-        };
+        let is_ours = |path: &RelPath| ledger_before.has_tree(path);
         let roots = plan.named_by_frontmatter.iter().filter_map(|root| view.resolve(root).ok());
         users_skills
             .get_or_insert_with(|| users_skills::skills(&home.dir, roots, &is_ours))

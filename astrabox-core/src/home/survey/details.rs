@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -67,14 +67,19 @@ impl Surveyor<'_> {
         }
     }
 
-    /// The tree that was written. Its files are read from the home, and only if they are asked for.
+    /// The tree that was written. Its files are read from the home or the store, and only if they
+    /// are asked for.
     fn old_tree(&self, at: &RelPath, written: &Fingerprint, new: &FileTree) -> FileTree {
         let Some(home) = self.view.home else { return FileTree::default() };
-        let home: Arc<PathBuf> = home.path.clone().into();
+        let home: Arc<Path> = home.path.as_path().into();
+        let linked = self.plan.linked.as_ref().filter(|_| written.link.is_some());
         let paths: BTreeMap<_, _> = new.iter().map(|(path, _)| (file_key(path), path)).collect();
         let file = |(key, &FileState { digest, size, executable }): (&RelPath, _)| {
             let path = paths.get(key).copied().unwrap_or(key);
-            let storage = Arc::new(FileInHome { home: home.clone(), path: at.join(path) });
+            let storage = Arc::new(match linked {
+                Some(linked) => OldFile::InStore(linked.shared_file(digest, executable)),
+                None => OldFile::InHome { home: home.clone(), path: at.join(path) },
+            });
             let mut file = File::stored(storage, Stored { size, digest });
             file.executable = executable;
             (path.clone(), file)
@@ -88,16 +93,19 @@ fn as_text(value: &Value) -> File {
     value.as_str().map_or_else(|| File::json(value), File::new)
 }
 
-/// A file of ours in a home. It gives nothing that someone has changed since.
-struct FileInHome {
-    home: Arc<PathBuf>,
-    path: RelPath,
+/// A file that we wrote. It gives nothing that someone has changed since.
+enum OldFile {
+    InHome { home: Arc<Path>, path: RelPath },
+    InStore(PathBuf),
 }
 
-impl Storage for FileInHome {
+impl Storage for OldFile {
     fn copy(&self, stored: Stored, to: &mut dyn Write) -> io::Result<()> {
+        let file = match self {
+            Self::InHome { home, path } => open_file(&Home::open(home)?.dir, path)?.into_std(),
+            Self::InStore(path) => std::fs::File::open(path)?,
+        };
         let mut bytes = Vec::new();
-        let file = open_file(&Home::open(&*self.home)?.dir, &self.path)?;
         file.take(stored.size).read_to_end(&mut bytes)?;
         if Digest::of(&bytes) != stored.digest {
             return Err(io::ErrorKind::InvalidData.into());

@@ -30,6 +30,8 @@ pub(super) struct State {
     pub has_user_edits: bool,
     /// Whether all that was written is there, whatever was added.
     pub is_complete: bool,
+    /// Whether it is a link into a store.
+    pub is_link: bool,
     /// For a tree, its value for the stat cache.
     pub stat_digest: Option<Digest>,
 }
@@ -59,7 +61,7 @@ impl Surveyor<'_> {
                 is_intact,
                 is_complete: is_intact,
                 has_user_edits: digest.is_some() && !is_intact,
-                stat_digest: None,
+                ..State::default()
             }
         });
         Ok(Found { is_present: value.is_some(), value, ..found })
@@ -80,6 +82,7 @@ impl Surveyor<'_> {
             State {
                 is_intact: comparison.is_intact,
                 is_complete: comparison.is_complete,
+                is_link: comparison.is_link,
                 has_user_edits: comparison.has_user_edits,
                 stat_digest: comparison.stat_digest,
             }

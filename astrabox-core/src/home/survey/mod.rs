@@ -11,9 +11,11 @@ mod users_copies;
 mod users_skills;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use serde_json::Value;
 
+use super::excerpts::{ExcerptCache, Excerpts};
 use super::ledger::{Address, Fingerprint, Ledger};
 use super::saved;
 use super::trees::{StatCache, TreeKind};
@@ -44,14 +46,24 @@ pub(super) struct Survey<'a> {
     pub ledger_after: Ledger,
     pub stats_after: StatCache,
     pub stats_changed: bool,
+    /// `None` if the one in the home is still right.
+    pub excerpts_after: Option<ExcerptCache>,
 }
 
 /// A tree to create, replace or remove.
 pub(super) struct Swap<'a> {
     pub path: RelPath,
-    pub new: Option<&'a FileTree>,
+    pub new: Option<NewTree<'a>>,
     /// `None` if there is nothing at the path.
     pub old: Option<OldTree>,
+}
+
+/// What a tree is to become.
+#[derive(Clone, Copy)]
+pub(super) enum NewTree<'a> {
+    Files(&'a FileTree),
+    /// A link into a store, by its target.
+    Link(&'a str),
 }
 
 /// What we wrote to a tree that is about to go.
@@ -80,6 +92,13 @@ enum Fate {
     LeftOut,
 }
 
+/// How much is read of a large configuration file that holds entries of ours.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Excerpt,
+    Whole,
+}
+
 struct Surveyor<'a> {
     plan: &'a Plan,
     view: View<'a>,
@@ -105,7 +124,27 @@ struct Surveyor<'a> {
 
 impl<'a> Survey<'a> {
     pub(super) fn take(plan: &'a Plan, view: View<'a>) -> Result<Self, Diagnostics> {
-        let mut surveyor = Surveyor::new(plan, view)?;
+        let excerpts = Rc::new(Excerpts::new(view));
+        let mut survey = Self::take_with(plan, view, &excerpts, Extent::Excerpt);
+        // An edit, and the place of an error, need the whole of a file.
+        let excerpted = excerpts.paths();
+        let needs_whole = match &survey {
+            Ok(survey) => survey.rewrites.iter().any(|rewrite| excerpted.contains(&rewrite.path)),
+            Err(_) => !excerpted.is_empty(),
+        };
+        if needs_whole {
+            survey = Self::take_with(plan, view, &excerpts, Extent::Whole);
+        }
+        Ok(Self { excerpts_after: excerpts.new_cache(), ..survey? })
+    }
+
+    fn take_with(
+        plan: &'a Plan,
+        view: View<'a>,
+        excerpts: &Rc<Excerpts<'a>>,
+        extent: Extent,
+    ) -> Result<Self, Diagnostics> {
+        let mut surveyor = Surveyor::new(plan, view, excerpts, extent)?;
         let mut problems = Diagnostics::new();
         let mut fates = Vec::new();
         for item in &plan.items {
@@ -129,7 +168,12 @@ impl<'a> Survey<'a> {
 }
 
 impl<'a> Surveyor<'a> {
-    fn new(plan: &'a Plan, view: View<'a>) -> Result<Self, Diagnostic> {
+    fn new(
+        plan: &'a Plan,
+        view: View<'a>,
+        excerpts: &Rc<Excerpts<'a>>,
+        extent: Extent,
+    ) -> Result<Self, Diagnostic> {
         let mut places = Vec::new();
         for place in &plan.places {
             for path in place.paths() {
@@ -140,7 +184,7 @@ impl<'a> Surveyor<'a> {
             }
         }
         let mut ledger = Ledger::load(view)?;
-        let stats = StatCache::load(view);
+        let stats: StatCache = view.read_cache(&StatCache::path());
         let survey = Survey {
             saved_directory: saved::next_directory(view.home.map(|home| &home.dir)),
             stats_after: stats.clone(),
@@ -149,7 +193,11 @@ impl<'a> Surveyor<'a> {
         let mut surveyor = Self {
             plan,
             view,
-            configs: Configs::new(view, plan),
+            configs: Configs::new(
+                view,
+                plan,
+                (extent == Extent::Excerpt).then(|| excerpts.clone()),
+            ),
             places,
             resolved: BTreeMap::new(),
             ledger_before: Ledger::default(),
@@ -170,7 +218,7 @@ impl<'a> Surveyor<'a> {
             };
             ledger.entries.insert(Address { path: moved.unwrap_or(path), selector }, record);
         }
-        surveyor.obstacles = obstacles::find(plan, view, &ledger);
+        surveyor.obstacles = obstacles::find(plan, view, &ledger, excerpts);
         surveyor.ledger_before = ledger.clone();
         surveyor.ledger_during = ledger.clone();
         surveyor.survey.ledger_after = ledger;
@@ -251,7 +299,7 @@ impl<'a> Surveyor<'a> {
             }
             Entry::Tree(path, tree) => {
                 let address = Address { path: self.resolve_parent(path)?, selector: None };
-                let content = Fingerprint::of_tree(tree);
+                let content = Fingerprint::of_tree(tree, self.plan.link_at(path));
                 let kind = match item.subject {
                     Subject::Plugin(_) => TreeKind::Plugin,
                     _ => TreeKind::Skill,

@@ -9,19 +9,30 @@ use cap_std::fs::{DirEntry, FileType};
 use super::{Fate, Surveyor};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::files::RelPath;
+use crate::home::excerpts::Excerpts;
 use crate::home::ledger::Ledger;
 use crate::home::view::View;
 use crate::plan::Plan;
 use crate::program::{
-    Effect, Inspection, Item, Obstacle, ReadHome, Subject, Unreadable, UserFiles,
+    ConfigFile, Effect, Inspection, Item, Obstacle, ReadHome, Subject, Unreadable, UserFiles,
 };
 
 /// How many entries a check may find below one directory.
 const LISTED_ENTRIES: usize = 4096;
 
-pub(super) fn find(plan: &Plan, view: View<'_>, ledger: &Ledger) -> BTreeMap<Subject, Obstacle> {
+pub(super) fn find<'a>(
+    plan: &Plan,
+    view: View<'a>,
+    ledger: &Ledger,
+    excerpts: &Excerpts<'a>,
+) -> BTreeMap<Subject, Obstacle> {
     let Some(check) = plan.home_check else { return BTreeMap::new() };
-    Inspection::run(check, &plan.installed, &plan.layout, UserFiles(&Reader { view, ledger }))
+    Inspection::run(
+        check,
+        &plan.installed,
+        &plan.layout,
+        UserFiles(&Reader { view, ledger, excerpts }),
+    )
 }
 
 impl Surveyor<'_> {
@@ -85,12 +96,13 @@ impl Surveyor<'_> {
     }
 }
 
-struct Reader<'a> {
-    view: View<'a>,
+struct Reader<'a, 'home> {
+    view: View<'home>,
     ledger: &'a Ledger,
+    excerpts: &'a Excerpts<'home>,
 }
 
-impl Reader<'_> {
+impl Reader<'_, '_> {
     /// The path with its links followed, or `None` if nothing is there.
     fn existing(&self, path: &RelPath) -> Result<Option<RelPath>, Unreadable> {
         let Some(home) = self.view.home else { return Ok(None) };
@@ -123,11 +135,16 @@ fn may_be_directory(entry: &DirEntry, name: &str) -> bool {
     name != ".git" && entry.file_type().is_ok_and(is_one)
 }
 
-impl ReadHome for Reader<'_> {
+impl ReadHome for Reader<'_, '_> {
     fn read(&self, path: &RelPath) -> Result<Option<Vec<u8>>, Unreadable> {
         let Some(real) = self.existing(path)? else { return Ok(None) };
         let file = self.view.read(&real).map_err(|_| Unreadable(path.clone()))?;
         Ok(file.map(|file| file.bytes))
+    }
+
+    fn excerpt(&self, path: &RelPath, file: &ConfigFile) -> Option<Vec<u8>> {
+        file.excerpt?;
+        Some(self.excerpts.read(&self.existing(path).ok()??, file)?.bytes)
     }
 
     fn list(

@@ -77,6 +77,14 @@ fn servers(layout: &Layout) -> ConfigFile {
     };
     ConfigFile::new(Format::Json, path)
         .unless_there_is(layout.in_root(".config.json"))
+        .large_but_for(&[
+            &["mcpServers"],
+            &ONBOARDED,
+            &[APPROVED_KEYS[0]],
+            &["env"],
+            &["projects", "*", "mcpServers"],
+            &["projects", "*", "disabledMcpServers"],
+        ])
         .strict()
         .locked_by_directory()
 }
@@ -222,8 +230,17 @@ fn entry(server: &McpServer, name: &str, draft: &mut Draft<'_>) -> Value {
     entry
 }
 
+/// A file behind a link must be allowed both where it seems to be and where it is.
 fn allow_reading(directory: &RelPath, draft: &mut Draft<'_>) {
-    draft.shared_element(&settings(draft.layout()), &ALLOW, format!("Read(~/{directory}/**)"));
+    let layout = draft.layout();
+    draft.shared_element(&settings(layout), &ALLOW, format!("Read(~/{directory}/**)"));
+    if let Some(store) = layout.store() {
+        draft.shared_element(
+            &settings(layout),
+            &ALLOW,
+            format!("Read(/{}/**)", store.mount_point()),
+        );
+    }
 }
 
 /// On a terminal Claude Code asks whether to use a key from its environment, and advises against
