@@ -2,18 +2,19 @@
 
 use std::ffi::OsString;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use astrabox::agent::ServerName;
 use astrabox::diagnostic::Invalid;
 use astrabox::home::Owner;
 use astrabox::net::{DnsName, HttpUrl};
-use astrabox::{Cache, Diagnostic, RelPath};
+use astrabox::program::Layout;
+use astrabox::{Cache, Diagnostic, LinkStore, RelPath};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ipnet::IpNet;
 
-use crate::error::invalid_request;
+use crate::error::{invalid_request, system_error};
 use crate::lock_file::LockFile;
 
 /// Checks an agent's MCP servers, Skills and plugins, and writes them for its program.
@@ -71,6 +72,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         directory: CacheDirectory,
     },
+    /// List or end the leases on a store of linked homes, or delete what has none
+    Store {
+        #[command(subcommand)]
+        action: StoreAction,
+    },
     /// List or delete people's edits that `prepare` has moved aside in a home
     Saved {
         #[command(subcommand)]
@@ -104,6 +110,33 @@ pub(crate) enum CacheAction {
     },
     /// Evict everything
     Clear,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum StoreAction {
+    /// List the leases
+    List {
+        /// The store
+        #[arg(long, value_name = "DIR")]
+        store: PathBuf,
+    },
+    /// End the leases of a home that is gone
+    Release {
+        /// The name that `list` shows
+        holder: String,
+        /// The store
+        #[arg(long, value_name = "DIR")]
+        store: PathBuf,
+    },
+    /// Delete what has no lease; safe while others use the store
+    Prune {
+        /// The store
+        #[arg(long, value_name = "DIR")]
+        store: PathBuf,
+        /// Also spare what was used in the last so many hours
+        #[arg(long, value_name = "N", default_value = "0")]
+        keep_hours: u32,
+    },
 }
 
 #[derive(Subcommand)]
@@ -196,6 +229,16 @@ pub(crate) struct EgressProxyOptions {
     pub ca_dir: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub(crate) struct StoreOptions {
+    /// Keep Skills and plugins in this shared store, and give the home only links to them
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
+    /// Where the sandbox will see its part of the store [default: /mnt/astrabox]
+    #[arg(long, value_name = "PATH", requires = "store")]
+    pub store_path: Option<String>,
+}
+
 #[derive(Args, Clone)]
 pub(crate) struct CacheDirectory {
     /// The cache's directory [default: ~/.cache/astrabox]
@@ -210,6 +253,8 @@ pub(crate) struct Prepare {
     pub fetch: FetchOptions,
     #[command(flatten)]
     pub egress_proxy: EgressProxyOptions,
+    #[command(flatten)]
+    pub store: StoreOptions,
     /// The home, which is created if need be
     #[arg(long, value_name = "DIR", group = "target")]
     pub home: Option<PathBuf>,
@@ -222,6 +267,10 @@ pub(crate) struct Prepare {
     /// Start the tar's paths with the home's path, as an image layer needs
     #[arg(long, requires = "home_path", conflicts_with = "home")]
     pub layer: bool,
+    /// The holder of the lease that keeps the store from pruning what the home needs [default: the
+    /// whole path of the home or the tar]
+    #[arg(long, value_name = "NAME", requires = "store")]
+    pub lease: Option<String>,
 }
 
 #[derive(Args)]
@@ -231,6 +280,8 @@ pub(crate) struct Plan {
     pub fetch: FetchOptions,
     #[command(flatten)]
     pub egress_proxy: EgressProxyOptions,
+    #[command(flatten)]
+    pub store: StoreOptions,
     /// The home
     #[arg(long, value_name = "DIR")]
     pub home: PathBuf,
@@ -316,6 +367,8 @@ pub(crate) struct Proxy {
 pub(crate) struct Run {
     #[command(flatten)]
     pub fetch: FetchOptions,
+    #[command(flatten)]
+    pub store: StoreOptions,
     /// The home, which is kept [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     pub home: Option<PathBuf>,
@@ -341,6 +394,28 @@ pub(crate) enum ExportFormat {
     Json,
     Squid,
     Cilium,
+}
+
+impl StoreOptions {
+    pub(crate) fn open(&self) -> Result<Option<LinkStore>, Diagnostic> {
+        let Some(directory) = &self.store else { return Ok(None) };
+        let mut store = open_store(directory)?;
+        if let Some(path) = &self.store_path {
+            store = store.mounted_at(path).map_err(|why| invalid_request(why.message, why.help))?;
+        }
+        Ok(Some(store))
+    }
+
+    pub(crate) fn add_to(&self, layout: Layout) -> Result<Layout, Diagnostic> {
+        Ok(match self.open()? {
+            Some(store) => layout.linked_to(store),
+            None => layout,
+        })
+    }
+}
+
+pub(crate) fn open_store(directory: &Path) -> Result<LinkStore, Diagnostic> {
+    LinkStore::new(directory).map_err(|error| system_error("use the store", error))
 }
 
 impl CacheDirectory {

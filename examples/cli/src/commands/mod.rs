@@ -9,6 +9,7 @@ mod gateway;
 mod prepare;
 mod proxy;
 mod saved;
+mod store;
 mod update;
 
 use astrabox::Diagnostics;
@@ -31,6 +32,7 @@ pub(crate) async fn run(command: Command, output: &mut Output) -> Result<(), Dia
         Command::Gateway(options) => gateway::run(&options, output).await?,
         Command::Mcp(options) => mcp::run(&options, output).await?,
         Command::Cache { action, directory } => cache::run(&action, &directory, output)?,
+        Command::Store { action } => store::run(&action, output)?,
         Command::Saved { action } => saved::run(&action, output)?,
         Command::Programs => describe::programs(output),
         Command::Schema { of } => describe::schema(of, output),

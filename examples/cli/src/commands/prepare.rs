@@ -1,7 +1,7 @@
 //! `astrabox prepare`, and its preview `astrabox plan`.
 
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use astrabox::home::Change;
 use astrabox::{Diagnostic, Diagnostics, Home, Prepared, RelPath, Report};
@@ -35,7 +35,9 @@ pub(super) async fn prepare(options: &Prepare, output: &mut Output) -> Result<()
     if let Destination::TarToStdout = destination {
         output.leave_stdout_free();
     }
+    let holder = lease_holder(options, &destination)?;
     let mut setup = Setup::new(&options.fetch.agent, output)?;
+    setup.layout = options.store.add_to(setup.layout)?;
     use_proxy(
         &mut setup,
         &options.egress_proxy,
@@ -55,11 +57,29 @@ pub(super) async fn prepare(options: &Prepare, output: &mut Output) -> Result<()
         }
         Destination::TarToStdout => write_tar(&prepared, options, &mut io::stdout().lock())?,
     };
+    // Had the store been pruned since, this would unpack again.
+    prepared.plan().lease(&holder)?;
     drop(spinner);
 
     output.prepared(&prepared, report);
     options.fetch.lock.save(prepared.lock())?;
     Ok(())
+}
+
+/// The name under which a linked home keeps its part of the store.
+fn lease_holder(options: &Prepare, destination: &Destination<'_>) -> Result<String, Diagnostic> {
+    match (&options.lease, destination) {
+        (Some(name), _) => Ok(name.clone()),
+        (None, Destination::Home(path) | Destination::TarFile(path)) => {
+            let whole = std::path::absolute(path).map_err(|error| unusable_home(path, error))?;
+            Ok(PathBuf::from_iter(whole.components()).to_string_lossy().into_owned())
+        }
+        (None, Destination::TarToStdout) if options.store.store.is_some() => {
+            let message = "a tar without a path gives its lease on the store no name";
+            Err(invalid_request(message, "add `--lease NAME`, such as the sandbox's id"))
+        }
+        (None, Destination::TarToStdout) => Ok(String::new()),
+    }
 }
 
 /// Applies `--egress-proxy`. Unless `--home-path` says otherwise, the sandbox is taken to see the
@@ -105,6 +125,7 @@ fn write_tar(
 
 pub(super) async fn plan(options: &Plan, output: &mut Output) -> Result<(), Diagnostics> {
     let mut setup = Setup::new(&options.fetch.agent, output)?;
+    setup.layout = options.store.add_to(setup.layout)?;
     use_proxy(&mut setup, &options.egress_proxy, Some(&options.home), foreseen_certificate)?;
     let prepared = setup.prepare(&options.fetch, output).await?;
     let report = match Home::open(&options.home) {

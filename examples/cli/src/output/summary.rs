@@ -72,6 +72,12 @@ impl Output {
         let variables = setup.variables.iter().map(|(name, value)| format!("{name}={value}"));
         self.section("Set in the sandbox", variables);
 
+        let mounts = setup
+            .mounts
+            .iter()
+            .map(|mount| format!("{} at {}", mount.from.display(), mount.to.display()));
+        self.section("Mount read-only in the sandbox", mounts);
+
         let commands = setup.commands.iter().map(|command| json!(command).to_string());
         self.section("Run in the sandbox before the program starts", commands);
 

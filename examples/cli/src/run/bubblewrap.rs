@@ -5,11 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use astrabox::program::SandboxSetup;
 use astrabox::{Code, Diagnostic};
 
 use super::handover::{SOCKET_INSIDE, SOCKET_NAME};
 use super::installed;
-use super::mounts::{Mount, Mounts};
+use super::mounts::{Mount, Mounts, overlap};
 use crate::error::{error, system_error};
 
 /// The sandbox's user. Even a caller who is root is this user there, since Claude Code, for one,
@@ -67,6 +68,7 @@ impl Bubblewrap {
     pub(super) fn command(
         &self,
         mounts: &Mounts,
+        setup: &SandboxSetup,
         inner: &[OsString],
     ) -> Result<Command, Diagnostic> {
         let mut command = Command::new(&self.0);
@@ -79,6 +81,9 @@ impl Bubblewrap {
         mount_own_files(&mut command, mounts)
             .map_err(|error| system_error("set the sandbox up", error))?;
         mount_callers_folders(&mut command, mounts);
+        for mount in &setup.mounts {
+            command.arg("--ro-bind").arg(&mount.from).arg(&mount.to);
+        }
         command.args(["--remount-ro", "/", "--chdir"]).arg(&mounts.workdir.inside);
         command.args(["--", EXECUTABLE, "inside", "--"]).args(inner);
         Ok(command)
@@ -128,8 +133,7 @@ fn mount_callers_folders(command: &mut Command, Mounts { home, workdir, shared, 
     let mut taken: Vec<&Path> = binds.iter().map(|(_, _, inside)| inside.as_path()).collect();
     taken.extend(SYSTEM_PATHS.iter().map(Path::new));
     for Mount { outside, inside } in shared {
-        let is_taken =
-            taken.iter().any(|other| inside.starts_with(other) || other.starts_with(inside));
+        let is_taken = taken.iter().any(|other| overlap(inside, other));
         if !is_taken && !inside.iter().any(|name| name == "..") {
             command.arg("--symlink").arg(outside).arg(inside);
             taken.push(inside);

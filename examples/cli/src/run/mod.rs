@@ -66,7 +66,7 @@ pub(crate) async fn run(options: &Run, output: &mut Output) -> Result<(), Diagno
     output.flush_text()?;
 
     let inner = inner_command(options, &prepared)?;
-    let command = bubblewrap.command(&mounts, &inner)?;
+    let command = bubblewrap.command(&mounts, &prepared.plan().sandbox, &inner)?;
     let code = process::run(
         command,
         &mounts,
@@ -109,6 +109,7 @@ async fn prepare(
     let path = &mounts.home.outside;
     let home = Home::open(path).map_err(|error| unusable_home(path, error))?;
     let report = prepared.plan().apply(&home)?;
+    prepared.plan().lease(&mounts.lease_holder())?;
     options.fetch.lock.save(prepared.lock())?;
     output.checked(&prepared);
     output.applied(&prepared, report);

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use astrabox::Diagnostic;
 use astrabox::program::Layout;
+use astrabox::{Diagnostic, LinkStore};
 use tempfile::TempDir;
 
 use super::bubblewrap::{OWN_DIRECTORY, SYSTEM_PATHS};
@@ -20,6 +20,9 @@ const HOME: &str = "/home/agent";
 /// Where it sees a temporary working directory.
 const WORKDIR: &str = "/work";
 
+/// What every sandbox has beside the system's files.
+const KERNEL_AND_OWN_PATHS: [&str; 3] = ["/proc", "/dev", OWN_DIRECTORY];
+
 /// A directory of the caller's, and where the sandbox sees it.
 pub(super) struct Mount {
     pub outside: PathBuf,
@@ -31,6 +34,8 @@ pub(super) struct Mounts {
     pub workdir: Mount,
     /// Read-only. Each is mounted at its real path; `inside` is the path that was given.
     pub shared: Vec<Mount>,
+    /// The store of a linked home, of which the sandbox sees only its plan's mounts.
+    pub store: Option<LinkStore>,
     /// Holds the temporary folders, and the files that `run` itself gives the sandbox.
     scratch: TempDir,
 }
@@ -82,17 +87,21 @@ impl Mounts {
                 outside,
             });
         }
-        let mounts = Self { home, workdir, shared, scratch };
+        let mounts = Self { home, workdir, shared, store: options.store.open()?, scratch };
         for Mount { outside, .. } in mounts.shared.iter().chain([&mounts.home, &mounts.workdir]) {
             check_mount(outside, &guarded)?;
             check_holds_no_system(outside)?;
         }
         mounts.check_home_is_free()?;
+        mounts.check_store_is_free()?;
         Ok(mounts)
     }
 
     pub(super) fn layout(&self) -> Layout {
-        let layout = Layout::default().home_path(self.home.inside.to_string_lossy());
+        let mut layout = Layout::default().home_path(self.home.inside.to_string_lossy());
+        if let Some(store) = &self.store {
+            layout = layout.linked_to(store.clone());
+        }
         layout.trusted_project(self.workdir.inside.to_string_lossy())
     }
 
@@ -106,10 +115,30 @@ impl Mounts {
         [&self.home, &self.workdir].iter().any(|mount| files::holds(&mount.outside, path))
     }
 
+    /// The holder of this run's lease on the store.
+    pub(super) fn lease_holder(&self) -> String {
+        self.scratch().to_string_lossy().into_owned()
+    }
+
+    fn check_store_is_free(&self) -> Result<(), Diagnostic> {
+        let Some(store) = &self.store else { return Ok(()) };
+        let inside = Path::new(store.mount_point());
+        let system = SYSTEM_PATHS.iter().chain(&KERNEL_AND_OWN_PATHS).map(Path::new);
+        let shared = self.shared.iter().flat_map(|mount| [&*mount.outside, &*mount.inside]);
+        let mut others = system.chain(shared).chain([&*self.workdir.inside]);
+        let Some(other) = others.find(|other| overlap(inside, other)) else { return Ok(()) };
+        let message = format!(
+            "the store can't be mounted at {}, beside {}",
+            inside.display(),
+            other.display()
+        );
+        Err(invalid_request(message, "move it with `--store-path`"))
+    }
+
     fn check_home_is_free(&self) -> Result<(), Diagnostic> {
         let home = &self.home.inside;
-        let mut system = SYSTEM_PATHS.iter().chain(&["/proc", "/dev", OWN_DIRECTORY]);
-        if system.any(|path| home.starts_with(path) || Path::new(path).starts_with(home)) {
+        let mut system = SYSTEM_PATHS.iter().chain(&KERNEL_AND_OWN_PATHS);
+        if system.any(|path| overlap(home, Path::new(path))) {
             let message = format!(
                 "the sandbox's home can't be at {}, among the system's files",
                 home.display()
@@ -133,13 +162,22 @@ impl Mounts {
 }
 
 impl Drop for Mounts {
-    /// Go, for one, leaves folders that their owner can't delete from.
     fn drop(&mut self) {
+        if let Some(store) = &self.store {
+            // A lease that stays costs only space.
+            let _ = store.release(&self.lease_holder());
+        }
+        // Go, for one, leaves folders that their owner can't delete from.
         if std::fs::remove_dir_all(self.scratch()).is_err() {
             // The folder's own `Drop` then tries again.
             let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(self.scratch()).output();
         }
     }
+}
+
+/// Whether one path is the other, or lies in it.
+pub(super) fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 fn guarded_paths(options: &Run) -> Result<Vec<Guarded>, Diagnostic> {
@@ -149,6 +187,9 @@ fn guarded_paths(options: &Run) -> Result<Vec<Guarded>, Diagnostic> {
     ];
     if let Some(vault) = &options.fetch.agent.vault {
         guarded.push(Guarded { what: "the vault", path: vault.clone() });
+    }
+    if let Some(store) = &options.store.store {
+        guarded.push(Guarded { what: "all of the store", path: store.clone() });
     }
     if let Some(directory) = &options.ca_dir {
         guarded.push(Guarded { what: "the CA's key", path: directory.join(ca_directory::KEY) });

@@ -11,6 +11,7 @@ mod output;
 mod proxy;
 mod run;
 mod sign_in;
+mod store;
 mod updates;
 
 use std::process::{Command, Stdio};
