@@ -5,7 +5,9 @@ mod built_in_tools;
 mod gateway;
 mod git_hosts;
 mod launch;
+mod launchers;
 mod model;
+mod mount;
 mod mounts;
 mod obstacles;
 mod packages;
@@ -14,15 +16,17 @@ mod parts;
 mod process;
 mod programs;
 mod proxies;
+mod registries;
 mod replicas;
 mod run;
 mod sandbox;
 mod upstream;
 
-/// Makes a module for each program, with a test for each of these functions of a program's id.
+/// Makes a module for each program, with a test for each of these functions of a program's id. Those
+/// after `both ways` also take the [`Form`](sandbox::Form) of the home, and have a test for each.
 macro_rules! on_each_program {
-    ($($test:ident),+ $(,)?) => {
-        $crate::on_each_program!(@each [$($test)+]
+    ($($test:ident),* $(,)? $(; both ways: $($twice:ident),+ $(,)?)?) => {
+        $crate::on_each_program!(@each [[$($test)*] [$($($twice)+)?]]
             claude_code "claude-code"
             codex "codex"
             copilot_cli "copilot-cli"
@@ -42,11 +46,23 @@ macro_rules! on_each_program {
         #[allow(dead_code, reason = "one module checks that the list is whole")]
         const PROGRAMS: &[&str] = &[$($id),+];
     };
-    (@tests $id:literal [$($test:ident)+]) => {
+    (@tests $id:literal [[$($test:ident)*] [$($twice:ident)*]]) => {
         $(#[tokio::test]
         async fn $test() {
             super::$test($id).await;
-        })+
+        })*
+
+        $(mod $twice {
+            #[tokio::test]
+            async fn copied() {
+                super::super::$twice($id, $crate::sandbox::Form::Copied).await;
+            }
+
+            #[tokio::test]
+            async fn linked() {
+                super::super::$twice($id, $crate::sandbox::Form::Linked).await;
+            }
+        })*
     };
 }
 use on_each_program;

@@ -1,41 +1,12 @@
 //! Homes and caches as containers have them: volumes, mounted files and an image's overlay.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
 use astrabox::{AstraBox, Code, Diagnostics, Document, Home, Report};
 use serde_json::{Value, json};
 use testkit::git::{GitServer, Options};
 use testkit::{prose, skill, snapshot, visible};
 
+use crate::mount::Mount;
 use crate::sandbox::Sandbox;
-
-/// A mount, until it is dropped. `conformance/run` gives the tests a mount namespace of their own.
-struct Mount(PathBuf);
-
-impl Mount {
-    fn new(arguments: &[&str], target: PathBuf) -> Self {
-        let output = Command::new("mount").args(arguments).arg(&target).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Self(target)
-    }
-
-    fn volume(options: &str, target: PathBuf) -> Self {
-        std::fs::create_dir_all(&target).unwrap();
-        Self::new(&["-t", "tmpfs", "-o", options, "volume"], target)
-    }
-
-    fn file(options: &str, source: &Path, target: PathBuf) -> Self {
-        testkit::write(&target, "");
-        Self::new(&["-o", options, source.to_str().unwrap()], target)
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        drop(Command::new("umount").arg("--lazy").arg(&self.0).status());
-    }
-}
 
 fn agent(version: &str) -> Value {
     let server = json!({ "command": "serve", "args": [version] });

@@ -9,7 +9,7 @@ use testkit::http::{Server, respond};
 use testkit::mcp::{self, inspected};
 use testkit::skill;
 
-use crate::sandbox::{INSPECTOR, Sandbox};
+use crate::sandbox::{Form, INSPECTOR, Sandbox};
 
 const PLUGINS: [&str; 6] = ["anth", "open", "curs", "stnd", "copi", "gemi"];
 
@@ -90,10 +90,10 @@ fn marketplace(version: &str, remote: &str) -> Vec<(String, String)> {
     files
 }
 
-async fn plugins_of_every_format_load_update_and_go(program: &'static str) {
+async fn plugins_of_every_format_load_update_and_go(program: &'static str, form: Form) {
     let git = GitServer::start(Options::default());
     let web = Server::start(mcp::handle);
-    let mut sandbox = Sandbox::new(program);
+    let mut sandbox = Sandbox::in_form(program, form);
     let repo = git.repository("plugins.git");
     let agent = json!({ "packages": [{ "url": repo.url, "branch": "main" }] });
     let servers = ["srvopen", "srvanth", "srvcurs", "srvstnd", "srvcopi", "srvgemi"];
@@ -147,7 +147,7 @@ async fn plugins_of_every_format_load_update_and_go(program: &'static str) {
     assert!(stale.is_empty(), "{stale:?}");
 }
 
-crate::on_each_program!(plugins_of_every_format_load_update_and_go);
+crate::on_each_program!(; both ways: plugins_of_every_format_load_update_and_go);
 
 #[tokio::test]
 async fn pi_installs_a_package_and_moves_it_to_a_new_ref() {

@@ -3,17 +3,28 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use astrabox::program::SandboxSetup;
-use astrabox::{AstraBox, Context, Diagnostics, Document, Home, Report, RuntimeProfile};
+use astrabox::program::{Layout, SandboxSetup};
+use astrabox::{AstraBox, Context, Diagnostics, Document, Home, LinkStore, Report, RuntimeProfile};
 use serde_json::{Value, json};
 
 use crate::launch::Launch;
 use crate::model::{Call, StandIn, Transcript};
+use crate::mount::Mount;
 use crate::process::Process;
 
 pub const INSPECTOR: &str = env!("CARGO_BIN_EXE_inspector");
 
+/// How a home holds its Skills and plugins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Copied,
+    /// As links into a read-only mount.
+    Linked,
+}
+
 pub struct Sandbox {
+    /// The last plan's. They go before the directory that holds them.
+    mounts: Vec<Mount>,
     pub program: &'static str,
     pub astrabox: AstraBox,
     pub context: Context,
@@ -36,6 +47,7 @@ impl Sandbox {
             Document::from_value(&json!({ "networking": { "allowed_hosts": ["127.0.0.1"] } }));
         std::fs::create_dir(root.path().join("project")).unwrap();
         Self {
+            mounts: Vec::new(),
             program,
             astrabox: AstraBox::builder().local_root(root.path()).build().unwrap(),
             context: Context::new(RuntimeProfile::parse(&profile).unwrap()).program(program),
@@ -46,6 +58,16 @@ impl Sandbox {
             asked: SandboxSetup::default(),
             warnings: Diagnostics::default(),
         }
+    }
+
+    pub fn in_form(program: &'static str, form: Form) -> Self {
+        let mut sandbox = Self::new(program);
+        if form == Form::Linked {
+            let [store, mount] = ["store", "mount"].map(|name| sandbox.root.path().join(name));
+            let store = LinkStore::new(store).unwrap().mounted_at(mount.to_str().unwrap()).unwrap();
+            sandbox.context = sandbox.context.layout(Layout::default().linked_to(store));
+        }
+        sandbox
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
@@ -66,6 +88,10 @@ impl Sandbox {
         let report = prepared.plan().apply(&Home::create(&self.home).unwrap()).unwrap();
         self.warnings = prepared.warnings().clone();
         self.asked = prepared.plan().sandbox.clone();
+        self.mounts.clear();
+        for mount in &self.asked.mounts {
+            self.mounts.push(Mount::read_only(&mount.from, mount.to.clone()));
+        }
         for arguments in &self.asked.commands {
             let mut process = Process::start(self.command(&arguments[0]).args(&arguments[1..]));
             assert!(process.succeeds(), "{arguments:?}: {}", process.output());

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::WholeAgent;
 use crate::launch::Launch;
 use crate::model::Transcript;
+use crate::sandbox::Form;
 
 const UNAPPROVED: Launch<'_> = Launch { approves_all: false, ..Launch::USUAL };
 
@@ -52,8 +53,8 @@ async fn auto_approve_never_beats_a_denial() {
     }
 }
 
-async fn a_skill_and_its_other_files_can_be_used(program: &'static str) {
-    let whole = WholeAgent::prepare(program).await;
+async fn a_skill_and_its_other_files_can_be_used(program: &'static str, form: Form) {
+    let whole = WholeAgent::in_form(program, form).await;
     let sandbox = &whole.sandbox;
     let of_plugin = whole.plugin_part(PartKind::Skill);
     let reference = whole.installed("zebra-skill/more/reference.md");
@@ -72,6 +73,7 @@ async fn a_skill_and_its_other_files_can_be_used(program: &'static str) {
 }
 
 crate::on_each_program! {
-    auto_approve_grants_what_it_names_and_no_more,
+    auto_approve_grants_what_it_names_and_no_more;
+    both ways:
     a_skill_and_its_other_files_can_be_used,
 }

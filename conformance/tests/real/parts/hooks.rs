@@ -5,9 +5,10 @@ use serde_json::json;
 use super::WholeAgent;
 use crate::launch::Launch;
 use crate::process::Process;
+use crate::sandbox::Form;
 
-async fn guards_block_what_they_match_and_no_more(program: &'static str) {
-    let WholeAgent { sandbox, .. } = WholeAgent::prepare(program).await;
+async fn guards_block_what_they_match_and_no_more(program: &'static str, form: Form) {
+    let WholeAgent { sandbox, .. } = WholeAgent::in_form(program, form).await;
     let path = |name: &str| sandbox.project.join(name).display().to_string();
     testkit::write(path("locked.txt"), "old\n");
     let cases = [
@@ -76,6 +77,7 @@ async fn guards_hold_after_the_agent_has_changed(program: &'static str) {
 
 crate::on_each_program! {
     guards_hold_after_the_agent_has_changed,
+    each_event_tells_the_model_or_is_reported;
+    both ways:
     guards_block_what_they_match_and_no_more,
-    each_event_tells_the_model_or_is_reported,
 }

@@ -4,6 +4,8 @@ mod approvals;
 mod hooks;
 mod prompts;
 
+use std::process::Command;
+
 use astrabox::agent::{ModelApi, PartKind};
 use astrabox::program::Declaration;
 use astrabox::{Document, Report};
@@ -12,7 +14,7 @@ use testkit::git::{GitServer, Options};
 
 use crate::launch::Launch;
 use crate::model::SUBAGENT_WORD;
-use crate::sandbox::{INSPECTOR, Sandbox};
+use crate::sandbox::{Form, INSPECTOR, Sandbox};
 
 /// A plugin in Claude Code's format, whose every part needs the plugin's own files.
 fn plugin() -> Vec<(&'static str, String)> {
@@ -77,10 +79,14 @@ struct WholeAgent {
 
 impl WholeAgent {
     async fn prepare(program: &'static str) -> Self {
+        Self::in_form(program, Form::Copied).await
+    }
+
+    async fn in_form(program: &'static str, form: Form) -> Self {
         let git = GitServer::start(Options::default());
         let repo = git.repository("kit.git");
         repo.commit("main", &plugin());
-        let mut sandbox = Sandbox::new(program);
+        let mut sandbox = Sandbox::in_form(program, form);
         sandbox
             .write("skills/zebra-skill/SKILL.md", testkit::skill("zebra-skill") + "zebra-body\n");
         sandbox.write("skills/zebra-skill/more/reference.md", "zebra-reference\n");
@@ -115,16 +121,17 @@ impl WholeAgent {
         if has_prefix { format!("kit:{name}") } else { name.clone() }
     }
 
-    /// The whole path of the file in the home whose path ends so.
+    /// The whole path of the file in the home whose path ends so. It may be behind a link.
     fn installed(&self, end: &str) -> String {
-        let home = &self.sandbox.home;
-        let path = testkit::snapshot(home).into_keys().find(|path| path.ends_with(end));
-        home.join(path.expect(end)).display().to_string()
+        let mut find = Command::new("find");
+        find.arg("-L").arg(&self.sandbox.home).args(["-path", &format!("*{end}")]);
+        let found = String::from_utf8(find.output().unwrap().stdout).unwrap();
+        found.lines().min().expect(end).to_owned()
     }
 }
 
-async fn all_of_it_is_removed_without_a_trace(program: &'static str) {
-    let WholeAgent { mut sandbox, agent, _git, .. } = WholeAgent::prepare(program).await;
+async fn all_of_it_is_removed_without_a_trace(program: &'static str, form: Form) {
+    let WholeAgent { mut sandbox, agent, _git, .. } = WholeAgent::in_form(program, form).await;
     sandbox.run_as(Launch::USUAL, vec![("box", "inspect", json!({})), sandbox.shell("true")]);
     assert_eq!(sandbox.prepare(&agent).await.changes, []);
 
@@ -175,6 +182,7 @@ async fn the_model_is_reached_over_each_api(program: &'static str) {
 }
 
 crate::on_each_program! {
+    the_model_is_reached_over_each_api;
+    both ways:
     all_of_it_is_removed_without_a_trace,
-    the_model_is_reached_over_each_api,
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{USERS_RULE, WholeAgent};
 use crate::launch::Launch;
 use crate::model::{Call, Transcript};
+use crate::sandbox::Form;
 
 async fn instructions_add_to_the_users_own(program: &'static str) {
     let WholeAgent { sandbox, .. } = WholeAgent::prepare(program).await;
@@ -41,8 +42,8 @@ impl WholeAgent {
     }
 }
 
-async fn subagents_are_guarded_and_get_only_their_tools(program: &'static str) {
-    let whole = WholeAgent::prepare(program).await;
+async fn subagents_are_guarded_and_get_only_their_tools(program: &'static str, form: Form) {
+    let whole = WholeAgent::in_form(program, form).await;
     let has_subagents = whole.declaration.takes(PartKind::Subagent);
     assert_eq!(whole.is_left_out("/subagents/0"), !has_subagents);
     assert_eq!(whole.is_left_out("/subagents/1"), !has_subagents || program == "codex");
@@ -71,8 +72,8 @@ async fn subagents_are_guarded_and_get_only_their_tools(program: &'static str) {
     }
 }
 
-async fn commands_are_expanded_or_are_skills(program: &'static str) {
-    let whole = WholeAgent::prepare(program).await;
+async fn commands_are_expanded_or_are_skills(program: &'static str, form: Form) {
+    let whole = WholeAgent::in_form(program, form).await;
     let arguments =
         if whole.declaration.takes(PartKind::Command) { "one two" } else { "$ARGUMENTS" };
     let seen = whole.start_command("ship");
@@ -94,7 +95,8 @@ async fn commands_are_expanded_or_are_skills(program: &'static str) {
 }
 
 crate::on_each_program! {
-    instructions_add_to_the_users_own,
-    subagents_are_guarded_and_get_only_their_tools,
+    instructions_add_to_the_users_own;
+    both ways:
     commands_are_expanded_or_are_skills,
+    subagents_are_guarded_and_get_only_their_tools,
 }

@@ -4,9 +4,10 @@ use std::process::Command;
 
 use serde_json::json;
 use testkit::git::{GitServer, Options};
-use testkit::http::{Request, Server, respond, respond_json};
+use testkit::http::{Request, Server, respond};
 
 use super::{CANARY, Caller};
+use crate::registries;
 
 /// Each fetches `$URL` with the header `X-Key: $KEY`, and prints the answer.
 const CLIENTS: [&str; 6] = [
@@ -118,23 +119,8 @@ fn git_clones_and_pushes_over_https() {
 #[test]
 fn npm_installs_from_the_profiles_registry_with_a_token() {
     let mut caller = with_tools();
-    let manifest = json!({ "name": "zebra", "version": "1.0.0", "bin": { "zebra": "zebra.js" } });
-    testkit::write(caller.path("package/package.json"), manifest.to_string());
-    testkit::write(caller.path("package/zebra.js"), "#!/usr/bin/env node\nconsole.log('stripes')");
-    let tar = Command::new("tar").args(["-cz", "package"]).current_dir(&caller.root).output();
-    let archive = tar.unwrap().stdout;
-    let registry = Server::start_as(Some("npm.test"), move |request, reply| {
-        let mut version = manifest.clone();
-        version["dist"]["tarball"] =
-            json!(format!("https://{}/zebra.tgz", request.header("host").unwrap()));
-        let tags = json!({ "latest": "1.0.0" });
-        let listing = json!({ "dist-tags": tags, "versions": { "1.0.0": version } });
-        match request.path() {
-            "/zebra" => respond_json(reply, 200, &listing),
-            "/zebra.tgz" => respond(reply, 200, &[], &archive),
-            _ => respond(reply, 404, &[], ""),
-        }
-    });
+    let script = "#!/usr/bin/env node\nconsole.log('stripes')";
+    let registry = Server::start_as(Some("npm.test"), registries::npm("https", script));
     let url = caller.list("npm.test", &registry);
     caller.profile["registries"]["npm"] = json!(url);
     let token = caller.secret("npm", "npm.test");
@@ -150,32 +136,10 @@ fn npm_installs_from_the_profiles_registry_with_a_token() {
 
 #[test]
 fn uv_and_pip_install_from_an_index_that_serves_its_files_from_a_second_host() {
-    const WHEEL: &str = "zebra-1.0-py3-none-any.whl";
     let mut caller = with_tools();
-    for (path, content) in [
-        ("zebra/__init__.py", "print('stripes')"),
-        ("zebra-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: zebra\nVersion: 1.0\n"),
-        (
-            "zebra-1.0.dist-info/WHEEL",
-            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        ),
-        ("zebra-1.0.dist-info/RECORD", ""),
-    ] {
-        testkit::write(caller.path(path), content);
-    }
-    let mut zip = Command::new("python3");
-    zip.args(["-m", "zipfile", "-c", WHEEL, "zebra", "zebra-1.0.dist-info"]);
-    assert!(zip.current_dir(&caller.root).status().unwrap().success());
-    let wheel = std::fs::read(caller.path(WHEEL)).unwrap();
-    let files =
-        Server::start_as(Some("files.test"), move |request, reply| match &*request.method {
-            "HEAD" => respond(reply, 405, &[], ""),
-            _ => respond(reply, 200, &[], &wheel),
-        });
-    let page = format!("<a href=\"{}/{WHEEL}\">{WHEEL}</a>", caller.list("files.test", &files));
-    let index = Server::start_as(Some("pypi.test"), move |_, reply| {
-        respond(reply, 200, &["Content-Type: text/html"], &page)
-    });
+    let files = Server::start_as(Some("files.test"), registries::wheel("print('stripes')"));
+    let index = registries::index(&caller.list("files.test", &files));
+    let index = Server::start_as(Some("pypi.test"), index);
     caller.profile["registries"]["pypi"] = json!(caller.list("pypi.test", &index) + "/simple");
     // The index is intercepted, and the host of its files is tunnelled.
     caller.secret("index", "pypi.test");

@@ -189,3 +189,20 @@ fn claude_code_on_a_terminal_asks_nothing_before_its_prompt() {
     let mut process = on_a_terminal(&caller, &dialogue);
     assert!(process.succeeds(), "{}", process.output());
 }
+
+#[test]
+fn a_linked_home_reads_its_own_part_of_the_store_and_can_change_none() {
+    let mut caller = Caller::new("shell");
+    caller.option("store", "store");
+    let skill = |name| json!([{ "name": name, "description": "Use it.", "instructions": "Hi." }]);
+    caller.agent["skills"] = skill("another");
+    caller.run("true");
+    caller.agent["skills"] = skill("zebra");
+    let output = caller.run(
+        "cd ~/.agents/skills; test -L zebra; cat zebra/SKILL.md; find /mnt
+         if touch zebra/new || echo >>zebra/SKILL.md || rm zebra/SKILL.md; then exit 1; fi",
+    );
+    assert!(output.contains("Use it.") && !output.contains("another"), "{output}");
+    let store = astrabox::LinkStore::new(caller.path("store")).unwrap();
+    assert_eq!(store.prune(std::time::Duration::ZERO).unwrap().deleted, 2);
+}
