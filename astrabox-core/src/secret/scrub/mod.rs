@@ -1,5 +1,6 @@
 //! Takes the credentials that were sent to a server out of what comes back from it.
 
+mod candidates;
 mod spelling;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::detect;
 use crate::text::clip;
-use spelling::{Comparison, Starts};
+use candidates::Candidates;
+use spelling::Comparison;
 
 /// A shorter value can't be told from ordinary text, and is not searched for.
 const SHORTEST_VALUE: usize = 6;
@@ -44,7 +46,7 @@ const GENERATIONS: usize = 3;
 pub struct Scrubber {
     /// Oldest first.
     credentials: Vec<Credential>,
-    starts: Starts,
+    candidates: Candidates,
 }
 
 #[derive(Clone)]
@@ -74,7 +76,7 @@ impl Scrubber {
             placeholder: placeholder.to_owned(),
             forms: forms(value.expose_secret()),
         });
-        self.starts = Starts::of(self.forms().map(|(form, _)| form));
+        self.candidates = Candidates::of(self.forms().map(|(form, _)| form));
     }
 
     /// Whether this value has been added.
@@ -105,7 +107,13 @@ impl Scrubber {
         }
         let mut joined = std::mem::take(&mut withheld.0);
         joined.extend_from_slice(piece);
-        Cow::Owned(self.scrub_piece(withheld, &joined).into_owned())
+        match self.scrub_piece(withheld, &joined) {
+            Cow::Owned(changed) => changed.into(),
+            Cow::Borrowed(unchanged) => {
+                joined.truncate(unchanged.len());
+                joined.into()
+            }
+        }
     }
 
     /// What remains to be passed on at the end of a stream.
@@ -141,7 +149,7 @@ impl Scrubber {
         let mut copied = 0;
         let mut from = 0;
         let mut decided = text.len();
-        while let Some(at) = self.starts.find(text, from) {
+        while let Some(at) = self.candidates.find(self.forms().map(|(form, _)| form), text, from) {
             match search.at(&text[..at], &text[at..]) {
                 Found::Nothing => from = at + 1,
                 Found::Undecided => {

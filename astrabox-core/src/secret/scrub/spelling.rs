@@ -6,7 +6,9 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 /// The bytes that an escape starts with.
-const ESCAPE_STARTS: &[u8] = b"%\\&+";
+pub(super) const ESCAPE_STARTS: &[u8] = b"%\\&+";
+/// What may stand between two characters of a text that is wrapped into lines.
+pub(super) const LINE_ENDS: [&[u8]; 4] = [b"\n", b"\r\n", br"\n", br"\r\n"];
 
 /// How far a text agrees with a value.
 pub(super) struct Comparison {
@@ -22,8 +24,6 @@ pub(super) struct Comparison {
 
 /// The text may be wrapped into lines, as base64 often is.
 pub(super) fn compare(value: &str, text: &[u8]) -> Comparison {
-    const LINE_ENDS: [&[u8]; 4] = [b"\n", b"\r\n", br"\n", br"\r\n"];
-
     let mut comparison = compare_line(value, text);
     while comparison.whole.is_none() && comparison.agreed > 0 {
         let rest = &text[comparison.agreed..];
@@ -102,7 +102,7 @@ fn compare_escaped(value: &str, text: &[u8], start: usize) -> Comparison {
     comparison
 }
 
-fn escapes(c: char) -> Cow<'static, [String]> {
+pub(super) fn escapes(c: char) -> Cow<'static, [String]> {
     static ASCII: LazyLock<Vec<Vec<String>>> =
         LazyLock::new(|| ('\0'..='\x7f').map(list_escapes).collect());
     ASCII.get(c as usize).map_or_else(|| list_escapes(c).into(), |known| known.as_slice().into())
@@ -142,50 +142,4 @@ fn list_escapes(c: char) -> Vec<String> {
     escapes.extend(named.map(str::to_owned));
     escapes.dedup();
     escapes
-}
-
-/// The pairs of bytes that a spelling of some value starts with, as a set of 65,536 bits.
-#[derive(Clone, Default)]
-pub(super) struct Starts(Option<Box<[u64; 1024]>>);
-
-impl Starts {
-    pub(super) fn of<'a>(values: impl Iterator<Item = &'a str>) -> Self {
-        let mut starts = Self::default();
-        for value in values {
-            let mut chars = value.chars();
-            let (Some(first), Some(second)) = (chars.next(), chars.next()) else { continue };
-            let mut spellings = escapes(first).into_owned();
-            spellings.extend(escapes(first).iter().map(|escape| escape.to_ascii_uppercase()));
-            spellings.push(first.to_string());
-            let second = second.encode_utf8(&mut [0; 4]).as_bytes()[0];
-            for spelling in &spellings {
-                match *spelling.as_bytes() {
-                    [a, b, ..] => starts.insert(a, b),
-                    [a] => {
-                        for &b in ESCAPE_STARTS.iter().chain(&[second, b'\r', b'\n']) {
-                            starts.insert(a, b);
-                        }
-                    }
-                    [] => {}
-                }
-            }
-        }
-        starts
-    }
-
-    fn insert(&mut self, a: u8, b: u8) {
-        let pair = usize::from(u16::from_le_bytes([a, b]));
-        self.0.get_or_insert_with(|| Box::new([0; 1024]))[pair / 64] |= 1 << (pair % 64);
-    }
-
-    /// The first place at or after `from` where a value may start. The last byte always may.
-    pub(super) fn find(&self, text: &[u8], from: usize) -> Option<usize> {
-        let bits = self.0.as_deref()?;
-        let rest = text.get(from..).filter(|rest| !rest.is_empty())?;
-        let found = rest.windows(2).position(|bytes| {
-            let pair = usize::from(u16::from_le_bytes([bytes[0], bytes[1]]));
-            bits[pair / 64] & (1 << (pair % 64)) != 0
-        });
-        Some(from + found.unwrap_or(rest.len() - 1))
-    }
 }

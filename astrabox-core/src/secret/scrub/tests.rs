@@ -2,6 +2,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use proptest::prelude::*;
 
+use super::spelling::{LINE_ENDS, escapes};
 use super::{Scrubber, Withheld};
 
 fn scrubber_of(value: &str) -> Scrubber {
@@ -154,5 +155,30 @@ proptest! {
         let whole = scrubbed(&scrubber, &text);
         prop_assert!(whole.matches("HIDDEN").count() >= 3, "{}", whole);
         prop_assert_eq!(streamed(&scrubber, &text, piece_size), whole);
+    }
+
+    #[test]
+    fn a_value_is_found_in_a_long_text_wherever_it_starts_and_however_it_is_spelled(
+        value in "[A-Z][a-z0-9 %/+&é\"€]{5,30}",
+        choices in prop::collection::vec(any::<(u8, u8)>(), 31),
+        offset in 0..20_usize,
+        piece_size in 1024..1100_usize,
+    ) {
+        let mut echo = String::new();
+        for (c, (spelling, mark)) in value.chars().zip(choices) {
+            let line_end = LINE_ENDS.get(usize::from(mark / 8)).filter(|_| !echo.is_empty());
+            echo.extend(line_end.and_then(|bytes| str::from_utf8(bytes).ok()));
+            match escapes(c).get(usize::from(spelling % 16)) {
+                Some(escape) if mark % 2 == 0 => echo.push_str(&escape.to_uppercase()),
+                Some(escape) => echo.push_str(escape),
+                None => echo.push(c),
+            }
+        }
+        let scrubber = scrubber_of(&value);
+        let filler = "~".repeat(1024 + offset);
+        let alone = scrubbed(&scrubber, &format!("{echo}~"));
+        let long = format!("{filler}{echo}~{filler}");
+        prop_assert_eq!(streamed(&scrubber, &long, piece_size), format!("{filler}{alone}{filler}"));
+        prop_assert_eq!(scrubbed(&scrubber, &long), format!("{filler}{alone}{filler}"));
     }
 }

@@ -1,0 +1,180 @@
+//! Finds the few places in a text where a value is worth comparing.
+
+use std::sync::OnceLock;
+
+use super::SHORTEST_PART;
+use super::spelling::{ESCAPE_STARTS, LINE_ENDS, escapes};
+
+/// A shorter text doesn't repay the making of a [`Sieve`].
+const LONG_TEXT: usize = 1024;
+/// How many bytes in a row a [`Sieve`] looks at.
+const SAMPLE: usize = 4;
+
+/// Where some spelling of a set of values may start.
+#[derive(Clone, Default)]
+pub(super) struct Candidates {
+    /// The pairs that a spelling starts with. `None` without values.
+    starts: Option<Pairs>,
+    sieve: OnceLock<Sieve>,
+}
+
+impl Candidates {
+    pub(super) fn of<'a>(values: impl Iterator<Item = &'a str>) -> Self {
+        let mut starts = None;
+        for value in values {
+            starts.get_or_insert_with(Pairs::default).insert_starts_of(value);
+        }
+        Self { starts, sieve: OnceLock::new() }
+    }
+
+    /// The first place at or after `from` where one of the `values` may start. The last byte always
+    /// may.
+    pub(super) fn find<'a>(
+        &self,
+        values: impl Iterator<Item = &'a str>,
+        text: &[u8],
+        mut from: usize,
+    ) -> Option<usize> {
+        let starts = self.starts.as_ref().filter(|_| from < text.len())?;
+        if text.len() >= LONG_TEXT {
+            let sieve = self.sieve.get_or_init(|| Sieve::of(values.collect()));
+            while text.len() - from >= sieve.span {
+                let block = &text[from..from + sieve.span];
+                if sieve.may_hold_a_start(block)
+                    && let Some(found) = starts.first_in(&block[..=sieve.stride()])
+                {
+                    return Some(from + found);
+                }
+                from += sieve.stride();
+            }
+        }
+        Some(starts.first_in(&text[from..]).map_or(text.len() - 1, |found| from + found))
+    }
+}
+
+/// Rules out most of a long text by looking at a small part of it.
+///
+/// Whatever is taken out is at least `span` bytes long. So if it starts among the first `stride`
+/// bytes of a block of that length, it covers the block's last [`SAMPLE`] bytes.
+#[derive(Clone)]
+struct Sieve {
+    span: usize,
+    /// Every pair in the first `span` bytes of any spelling.
+    pairs: Pairs,
+}
+
+impl Sieve {
+    fn of(values: Vec<&str>) -> Self {
+        let span = values.iter().map(|value| value.len()).fold(SHORTEST_PART, usize::min);
+        let mut pairs = Pairs::default();
+        let line_ends = LINE_ENDS.map(Spelling::exact);
+        for line_end in &line_ends {
+            pairs.insert_inside(line_end);
+        }
+        for value in values {
+            let mut previous = Vec::new();
+            for c in value.chars().take(span) {
+                let spellings = Spelling::all_of(c);
+                for spelling in &spellings {
+                    pairs.insert_inside(spelling);
+                }
+                pairs.insert_between(&previous, &spellings);
+                pairs.insert_between(&previous, &line_ends);
+                pairs.insert_between(&line_ends, &spellings);
+                previous = spellings;
+            }
+        }
+        Self { span, pairs }
+    }
+
+    fn stride(&self) -> usize {
+        self.span - SAMPLE + 1
+    }
+
+    fn may_hold_a_start(&self, block: &[u8]) -> bool {
+        let Some(&[a, b, c, d]) = block.last_chunk::<SAMPLE>() else { return true };
+        // With `&&`, each would be a branch that the processor can't predict.
+        self.pairs.has(a, b) & self.pairs.has(b, c) & self.pairs.has(c, d)
+    }
+}
+
+/// One way to write a character: each of its bytes, in the two letter cases that it may have.
+struct Spelling(Vec<[u8; 2]>);
+
+impl Spelling {
+    fn exact(bytes: &[u8]) -> Self {
+        Self(bytes.iter().map(|&byte| [byte, byte]).collect())
+    }
+
+    fn in_any_case(text: &str) -> Self {
+        Self(text.bytes().map(|byte| [byte.to_ascii_lowercase(), byte.to_ascii_uppercase()]).collect())
+    }
+
+    fn all_of(c: char) -> Vec<Self> {
+        let mut all = vec![Self::exact(c.encode_utf8(&mut [0; 4]).as_bytes())];
+        all.extend(escapes(c).iter().map(|escape| Self::in_any_case(escape)));
+        all
+    }
+}
+
+/// A set of pairs of bytes, as 65,536 bits.
+#[derive(Clone)]
+struct Pairs(Box<[u64; 1024]>);
+
+impl Default for Pairs {
+    fn default() -> Self {
+        Self(Box::new([0; 1024]))
+    }
+}
+
+impl Pairs {
+    fn has(&self, a: u8, b: u8) -> bool {
+        let pair = usize::from(u16::from_le_bytes([a, b]));
+        self.0[pair / 64] & (1 << (pair % 64)) != 0
+    }
+
+    fn first_in(&self, text: &[u8]) -> Option<usize> {
+        text.windows(2).position(|bytes| self.has(bytes[0], bytes[1]))
+    }
+
+    /// Inserts each of the first bytes with each of the second.
+    fn insert(&mut self, firsts: &[u8], seconds: &[u8]) {
+        for &a in firsts {
+            for &b in seconds {
+                let pair = usize::from(u16::from_le_bytes([a, b]));
+                self.0[pair / 64] |= 1 << (pair % 64);
+            }
+        }
+    }
+
+    fn insert_starts_of(&mut self, value: &str) {
+        let mut chars = value.chars();
+        let (Some(first), Some(second)) = (chars.next(), chars.next()) else { return };
+        let second = second.encode_utf8(&mut [0; 4]).as_bytes()[0];
+        for Spelling(bytes) in Spelling::all_of(first) {
+            match &bytes[..] {
+                [a, b, ..] => self.insert(a, b),
+                [a] => {
+                    self.insert(a, ESCAPE_STARTS);
+                    self.insert(a, &[second, b'\r', b'\n']);
+                }
+                [] => {}
+            }
+        }
+    }
+
+    fn insert_inside(&mut self, Spelling(bytes): &Spelling) {
+        for pair in bytes.windows(2) {
+            self.insert(&pair[0], &pair[1]);
+        }
+    }
+
+    /// Inserts the pairs where one of `before` ends and one of `after` begins.
+    fn insert_between(&mut self, before: &[Spelling], after: &[Spelling]) {
+        for last in before.iter().filter_map(|spelling| spelling.0.last()) {
+            for first in after.iter().filter_map(|spelling| spelling.0.first()) {
+                self.insert(last, first);
+            }
+        }
+    }
+}
