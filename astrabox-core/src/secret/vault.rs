@@ -1,5 +1,7 @@
 //! The embedder's store of credentials, which stays outside the sandbox.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -31,7 +33,7 @@ pub trait Vault: Send + Sync {
         name: &SecretName,
     ) -> Result<Option<SecretRule>, BackendError> {
         let secret = self.secret(principal, name).await?;
-        Ok(secret.map(|secret| secret.rule))
+        Ok(secret.map(|secret| secret.rule().clone()))
     }
 
     /// The git credentials that `caller` may use. It may return more than those for `repository`:
@@ -72,17 +74,17 @@ impl Principal {
 /// A secret's value together with the rule for sending it.
 ///
 /// The value can be read only for a request that the rule allows, so a new value is never sent
-/// under an old rule.
+/// under an old rule. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Secret {
-    value: SecretString,
-    rule: SecretRule,
+    value: Arc<SecretString>,
+    rule: Arc<SecretRule>,
 }
 
 impl Secret {
     /// A secret that may be sent where `rule` says.
     pub fn new(value: impl Into<SecretString>, rule: SecretRule) -> Self {
-        Self { value: value.into(), rule }
+        Self { value: Arc::new(value.into()), rule: Arc::new(rule) }
     }
 
     /// Where the secret may be sent.

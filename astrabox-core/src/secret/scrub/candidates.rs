@@ -1,71 +1,88 @@
 //! Finds the few places in a text where a value is worth comparing.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::SHORTEST_PART;
 use super::spelling::{ESCAPE_STARTS, LINE_ENDS, escapes};
+use super::{End, SHORTEST_PART};
 
-/// A shorter text doesn't repay the making of a [`Sieve`].
-const LONG_TEXT: usize = 1024;
+/// Making a [`Sieve`] costs about as much as searching this many bytes without one.
+pub(super) const BYTES_BEFORE_SIEVE: usize = 256 << 10;
 /// How many bytes in a row a [`Sieve`] looks at.
 const SAMPLE: usize = 4;
 
 /// Where some spelling of a set of values may start.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Candidates {
     /// The pairs that a spelling starts with. `None` without values.
     starts: Option<Pairs>,
+    /// Whatever is taken out is at least this long.
+    span: usize,
+    bytes_searched: AtomicUsize,
     sieve: OnceLock<Sieve>,
 }
 
 impl Candidates {
     pub(super) fn of<'a>(values: impl Iterator<Item = &'a str>) -> Self {
-        let mut starts = None;
+        let mut candidates = Self { span: SHORTEST_PART, ..Self::default() };
         for value in values {
-            starts.get_or_insert_with(Pairs::default).insert_starts_of(value);
+            candidates.starts.get_or_insert_with(Pairs::default).insert_starts_of(value);
+            candidates.span = candidates.span.min(value.len());
         }
-        Self { starts, sieve: OnceLock::new() }
+        candidates
     }
 
-    /// The first place at or after `from` where one of the `values` may start. The last byte always
-    /// may.
-    pub(super) fn find<'a>(
-        &self,
-        values: impl Iterator<Item = &'a str>,
-        text: &[u8],
-        mut from: usize,
-    ) -> Option<usize> {
-        let starts = self.starts.as_ref().filter(|_| from < text.len())?;
-        if text.len() >= LONG_TEXT {
-            let sieve = self.sieve.get_or_init(|| Sieve::of(values.collect()));
-            while text.len() - from >= sieve.span {
-                let block = &text[from..from + sieve.span];
+    /// Makes the sieve of these `values` once that pays, as a text of this length is to be searched.
+    pub(super) fn expect<'a>(&self, values: impl Iterator<Item = &'a str>, length: usize) {
+        if self.starts.is_some()
+            && self.sieve.get().is_none()
+            && self.bytes_searched.fetch_add(length, Ordering::Relaxed) + length
+                >= BYTES_BEFORE_SIEVE
+        {
+            self.sieve.get_or_init(|| Sieve::of(values, self.span));
+        }
+    }
+
+    /// The first place at or after `from` where a value may start.
+    pub(super) fn find(&self, text: &[u8], mut from: usize, end: End) -> Option<usize> {
+        let starts = self.starts.as_ref()?;
+        if let Some(sieve) = self.sieve.get() {
+            let stride = self.span - SAMPLE + 1;
+            while let Some(block) = text.get(from..from + self.span) {
                 if sieve.may_hold_a_start(block)
-                    && let Some(found) = starts.first_in(&block[..=sieve.stride()])
+                    && let Some(found) = starts.first_in(&block[..=stride])
                 {
                     return Some(from + found);
                 }
-                from += sieve.stride();
+                from += stride;
             }
         }
-        Some(starts.first_in(&text[from..]).map_or(text.len() - 1, |found| from + found))
+        let rest = text.get(from..)?;
+        let found = match end {
+            End::Reached if rest.len() < self.span => None,
+            End::Reached => starts.first_in(rest),
+            End::NotYet => starts
+                .first_in(rest)
+                .or_else(|| starts.has_any_after(*rest.last()?).then_some(rest.len() - 1)),
+        };
+        Some(from + found?)
     }
 }
 
-/// Rules out most of a long text by looking at a small part of it.
-///
-/// Whatever is taken out is at least `span` bytes long. So if it starts among the first `stride`
-/// bytes of a block of that length, it covers the block's last [`SAMPLE`] bytes.
-#[derive(Clone)]
-struct Sieve {
-    span: usize,
-    /// Every pair in the first `span` bytes of any spelling.
-    pairs: Pairs,
+impl Clone for Candidates {
+    fn clone(&self) -> Self {
+        Self { starts: self.starts.clone(), span: self.span, ..Self::default() }
+    }
 }
 
+/// Rules out most of a text by looking at a small part of it.
+///
+/// It holds every pair in the first `span` bytes of any spelling. What starts in a block of that
+/// length, up to the block's last [`SAMPLE`] bytes, covers all of those.
+struct Sieve(Pairs);
+
 impl Sieve {
-    fn of(values: Vec<&str>) -> Self {
-        let span = values.iter().map(|value| value.len()).fold(SHORTEST_PART, usize::min);
+    fn of<'a>(values: impl Iterator<Item = &'a str>, span: usize) -> Self {
         let mut pairs = Pairs::default();
         let line_ends = LINE_ENDS.map(Spelling::exact);
         for line_end in &line_ends {
@@ -84,17 +101,13 @@ impl Sieve {
                 previous = spellings;
             }
         }
-        Self { span, pairs }
-    }
-
-    fn stride(&self) -> usize {
-        self.span - SAMPLE + 1
+        Self(pairs)
     }
 
     fn may_hold_a_start(&self, block: &[u8]) -> bool {
         let Some(&[a, b, c, d]) = block.last_chunk::<SAMPLE>() else { return true };
         // With `&&`, each would be a branch that the processor can't predict.
-        self.pairs.has(a, b) & self.pairs.has(b, c) & self.pairs.has(c, d)
+        self.0.has(a, b) & self.0.has(b, c) & self.0.has(c, d)
     }
 }
 
@@ -107,7 +120,11 @@ impl Spelling {
     }
 
     fn in_any_case(text: &str) -> Self {
-        Self(text.bytes().map(|byte| [byte.to_ascii_lowercase(), byte.to_ascii_uppercase()]).collect())
+        Self(
+            text.bytes()
+                .map(|byte| [byte.to_ascii_lowercase(), byte.to_ascii_uppercase()])
+                .collect(),
+        )
     }
 
     fn all_of(c: char) -> Vec<Self> {
@@ -129,8 +146,12 @@ impl Default for Pairs {
 
 impl Pairs {
     fn has(&self, a: u8, b: u8) -> bool {
-        let pair = usize::from(u16::from_le_bytes([a, b]));
+        let pair = usize::from(u16::from_be_bytes([a, b]));
         self.0[pair / 64] & (1 << (pair % 64)) != 0
+    }
+
+    fn has_any_after(&self, a: u8) -> bool {
+        self.0[usize::from(a) * 4..][..4] != [0; 4]
     }
 
     fn first_in(&self, text: &[u8]) -> Option<usize> {
@@ -141,7 +162,7 @@ impl Pairs {
     fn insert(&mut self, firsts: &[u8], seconds: &[u8]) {
         for &a in firsts {
             for &b in seconds {
-                let pair = usize::from(u16::from_le_bytes([a, b]));
+                let pair = usize::from(u16::from_be_bytes([a, b]));
                 self.0[pair / 64] |= 1 << (pair % 64);
             }
         }

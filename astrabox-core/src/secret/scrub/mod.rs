@@ -144,12 +144,13 @@ impl Scrubber {
 
     /// Returns the clean text, and the end of it that can't be judged until more arrives.
     fn scan<'a>(&self, text: &'a [u8], end: End) -> (Cow<'a, [u8]>, &'a [u8]) {
+        self.candidates.expect(self.forms().map(|(form, _)| form), text.len());
         let mut search = Search { scrubber: self, end, budget: Search::budget_for(text) };
         let mut clean = Vec::new();
         let mut copied = 0;
         let mut from = 0;
         let mut decided = text.len();
-        while let Some(at) = self.candidates.find(self.forms().map(|(form, _)| form), text, from) {
+        while let Some(at) = self.candidates.find(text, from, end) {
             match search.at(&text[..at], &text[at..]) {
                 Found::Nothing => from = at + 1,
                 Found::Undecided => {

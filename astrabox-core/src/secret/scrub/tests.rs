@@ -2,6 +2,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use proptest::prelude::*;
 
+use super::candidates::BYTES_BEFORE_SIEVE;
 use super::spelling::{LINE_ENDS, escapes};
 use super::{Scrubber, Withheld};
 
@@ -158,11 +159,11 @@ proptest! {
     }
 
     #[test]
-    fn a_value_is_found_in_a_long_text_wherever_it_starts_and_however_it_is_spelled(
+    fn the_sieve_misses_no_value_wherever_it_starts_and_however_it_is_spelled(
         value in "[A-Z][a-z0-9 %/+&é\"€]{5,30}",
         choices in prop::collection::vec(any::<(u8, u8)>(), 31),
-        offset in 0..20_usize,
-        piece_size in 1024..1100_usize,
+        offset in 0..40_usize,
+        piece_size in 1..100_usize,
     ) {
         let mut echo = String::new();
         for (c, (spelling, mark)) in value.chars().zip(choices) {
@@ -175,10 +176,12 @@ proptest! {
             }
         }
         let scrubber = scrubber_of(&value);
-        let filler = "~".repeat(1024 + offset);
-        let alone = scrubbed(&scrubber, &format!("{echo}~"));
-        let long = format!("{filler}{echo}~{filler}");
-        prop_assert_eq!(streamed(&scrubber, &long, piece_size), format!("{filler}{alone}{filler}"));
-        prop_assert_eq!(scrubbed(&scrubber, &long), format!("{filler}{alone}{filler}"));
+        let text = format!("{0}{echo}{0}", "~".repeat(offset));
+        let expected = scrubbed(&scrubber, &text);
+        prop_assert!(expected.contains("HIDDEN"), "{}", expected);
+
+        scrubber.candidates.expect(scrubber.forms().map(|(form, _)| form), BYTES_BEFORE_SIEVE);
+        prop_assert_eq!(&scrubbed(&scrubber, &text), &expected);
+        prop_assert_eq!(streamed(&scrubber, &text, piece_size), expected);
     }
 }
