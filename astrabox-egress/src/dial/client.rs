@@ -10,16 +10,12 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Incoming};
-use hyper_util::client::legacy::connect::{Connected, capture_connection};
 use parking_lot::Mutex;
 
 use super::Dialer;
 use super::idle_close::{IdleTime, WatchedForIdleClose};
 use super::pool::{Dial, Pool, SendError, Socket};
 use crate::policy::{Hop, Policy, Refusal};
-
-/// A server that refuses a larger body may never read the rest of it, nor the next request.
-const LARGE_BODY: usize = 16 << 10;
 
 /// An HTTP/1.1 client bound to one policy. Cheap to clone.
 ///
@@ -88,19 +84,18 @@ impl Client {
     /// Sends a request, whose URI must be absolute. It is sent again only if a server closed an
     /// idle connection without reading it.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, HttpError> {
+        self.send_made(|| request.clone()).await
+    }
+
+    /// The same, for a request that is made anew for each attempt.
+    pub async fn send_made(
+        &self,
+        make: impl Fn() -> Request<Bytes>,
+    ) -> Result<Response<Incoming>, HttpError> {
         // Each such failure uses up a kept connection, of which there may be many.
         let mut retries_left = 256;
         loop {
-            let mut attempt = request.clone().map(Full::new);
-            let connection =
-                (request.body().len() > LARGE_BODY).then(|| capture_connection(&mut attempt));
-            match self.pool.send(attempt).await {
-                Ok(response) if !response.status().is_success() => {
-                    if let Some(connection) = connection {
-                        connection.connection_metadata().iter().for_each(Connected::poison);
-                    }
-                    return Ok(response);
-                }
+            match self.pool.send(make().map(Full::new)).await {
                 Err(SendError::Broken { was_never_read: true, .. }) if retries_left > 0 => {
                     retries_left -= 1
                 }
@@ -143,6 +138,6 @@ impl Dial for Guard {
         let stream =
             Box::new(WatchedForIdleClose::new(stream, started.elapsed(), self.idle_time.clone()));
         self.hops.lock().insert((hop.host.clone(), hop.tls), hop);
-        Ok(Socket::new(stream, None))
+        Ok(Socket { stream, permit: None })
     }
 }

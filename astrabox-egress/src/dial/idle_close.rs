@@ -65,9 +65,7 @@ pub(super) struct WatchedForIdleClose<S> {
 }
 
 enum State {
-    /// It was made at this time, and hasn't been used. The pool may keep one that it didn't need.
-    New(Instant),
-    /// It was used at once, so it was never idle.
+    /// Nothing has come on it yet, so it was never idle.
     FirstRequest,
     /// The last thing that happened on it was a read, at this time.
     Answered(Instant),
@@ -87,7 +85,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WatchedForIdleClose<S> {
             stream,
             round_trip: (connect_time * 2).min(LONGEST_WAIT),
             idle_time,
-            state: State::New(Instant::now()),
+            state: State::FirstRequest,
         }
     }
 
@@ -102,16 +100,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WatchedForIdleClose<S> {
 
     /// Fails if this begins a request that the server's close may cross.
     fn begin_write(&mut self) -> io::Result<()> {
-        self.state = match self.state {
-            State::New(since) if since.elapsed() < SHORTEST_IDLE_TIME => State::FirstRequest,
-            State::New(since) | State::Answered(since) => {
-                if self.idle_time.is_nearly(since.elapsed()) {
-                    return Err(io::Error::other(NeverRead));
-                }
-                State::Asked(Instant::now())
+        if let State::Answered(since) = self.state {
+            let now = Instant::now();
+            if self.idle_time.is_nearly(now - since) {
+                return Err(io::Error::other(NeverRead));
             }
-            _ => return Ok(()),
-        };
+            self.state = State::Asked(now);
+        }
         Ok(())
     }
 

@@ -39,7 +39,7 @@ use http::{HeaderMap, Uri};
 use crate::policy::{Hop, Policy};
 pub(crate) use request::Outgoing;
 use request::mentions;
-use substitute::{Substitution, substitute};
+use substitute::{Substitution, find, substitute};
 
 /// Why a request can't be given its secrets. It must then not be sent.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -98,7 +98,7 @@ pub(crate) async fn fill_and_record(
     let mut filled = Filled::default();
     let mut insertions = Vec::new();
     for planned in rules {
-        let is_mentioned = texts.iter().any(|text| text.contains(&planned.placeholder));
+        let is_mentioned = texts.iter().any(|text| find(text, &planned.placeholder).is_some());
         if !is_mentioned && !planned.rule.covers(host) {
             continue;
         }

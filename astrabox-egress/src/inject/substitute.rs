@@ -82,9 +82,14 @@ fn first_placeholder<'a>(
 ) -> Option<(usize, Substitution<'a>)> {
     substitutions
         .iter()
-        .filter(|substitution| !substitution.placeholder.is_empty())
-        .filter_map(|substitution| Some((text.find(substitution.placeholder)?, *substitution)))
+        .filter(|substitution| (1..=text.len()).contains(&substitution.placeholder.len()))
+        .filter_map(|substitution| Some((find(text, substitution.placeholder)?, *substitution)))
         .min_by_key(|(offset, _)| *offset)
+}
+
+/// `str::find` takes longer to set up than to search a header.
+pub(super) fn find(text: &str, part: &str) -> Option<usize> {
+    memchr::memmem::find(text.as_bytes(), part.as_bytes())
 }
 
 fn unusable(name: &SecretName) -> InjectError {

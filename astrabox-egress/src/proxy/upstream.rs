@@ -131,7 +131,10 @@ impl Dial for Guard {
         })?;
         let Admitted { hop, .. } = self.admit(endpoint).await?;
         let stream = dialer.connect(&Hop { tls: origin.is_tls(), ..hop }).await?;
-        Ok(Socket::new(Box::new(WriteTimeout::new(stream, *stall_time)), Some(permit)))
+        Ok(Socket {
+            stream: Box::new(WriteTimeout::new(stream, *stall_time)),
+            permit: Some(permit),
+        })
     }
 }
 

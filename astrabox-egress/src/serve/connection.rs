@@ -49,20 +49,23 @@ pub struct Timeouts {
 
 /// An extension of each request, by which its answer learns of a shutdown.
 #[derive(Clone, Debug, Default)]
-pub struct Draining {
-    pub(super) begun: CancellationToken,
-    pub(super) out_of_time: CancellationToken,
+pub struct Draining(pub(super) Arc<Phases>);
+
+#[derive(Debug, Default)]
+pub(super) struct Phases {
+    pub begun: CancellationToken,
+    pub out_of_time: CancellationToken,
 }
 
 impl Draining {
     /// Waits until the listener shuts down. An answer without an end of its own should end then.
     pub async fn begun(&self) {
-        self.begun.cancelled().await;
+        self.0.begun.cancelled().await;
     }
 
     /// Waits until the listener is about to cut what is still open.
     pub async fn out_of_time(&self) {
-        self.out_of_time.cancelled().await;
+        self.0.out_of_time.cancelled().await;
     }
 }
 
@@ -72,10 +75,10 @@ pub(crate) struct Busy(Arc<Mutex<Activity>>);
 impl Connection {
     pub(crate) fn new(draining: &Draining) -> Self {
         let activity = Arc::new(Mutex::new(Activity { marks: 0, last_ended: Instant::now() }));
-        let draining = Draining {
-            begun: draining.begun.child_token(),
-            out_of_time: draining.out_of_time.child_token(),
-        };
+        let draining = Draining(Arc::new(Phases {
+            begun: draining.0.begun.child_token(),
+            out_of_time: draining.0.out_of_time.child_token(),
+        }));
         Self { activity, draining }
     }
 
@@ -96,7 +99,7 @@ impl Connection {
         &self,
         stream: S,
         timeouts: Timeouts,
-        answer: impl Fn(Request<Incoming>) -> F,
+        answer: impl Fn(Request<Incoming>) -> F + Sync,
     ) where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
         F: Future<Output = Response<B>>,
@@ -105,8 +108,11 @@ impl Connection {
         let service = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(self.draining.clone());
             let busy = self.mark_busy();
-            let response = answer(request);
-            async move { Ok::<_, Infallible>(response.await.map(|body| Holding::new(body, busy))) }
+            let answer = &answer;
+            async move {
+                let response = answer(request).await;
+                Ok::<_, Infallible>(response.map(|body| Holding::new(body, busy)))
+            }
         });
         let served = http1::Builder::new()
             .timer(TokioTimer::new())

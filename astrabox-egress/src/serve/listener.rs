@@ -55,9 +55,9 @@ impl Listener {
     pub async fn shutdown(mut self, grace: Duration) {
         /// For what is still open to say why it ends.
         const LAST_WORDS: Duration = Duration::from_millis(200);
-        self.draining.begun.cancel();
+        self.draining.0.begun.cancel();
         if tokio::time::timeout(grace, &mut self.task).await.is_err() {
-            self.draining.out_of_time.cancel();
+            self.draining.0.out_of_time.cancel();
             // Either way, dropping the listener ends the rest.
             let _ = tokio::time::timeout(LAST_WORDS, &mut self.task).await;
         }
@@ -150,7 +150,7 @@ async fn accept<S>(
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     let mut open = OpenConnections::default();
-    while let Some(Some(accepted)) = draining.begun.run_until_cancelled(streams.next()).await {
+    while let Some(Some(accepted)) = draining.0.begun.run_until_cancelled(streams.next()).await {
         match accepted {
             Ok(stream) => open.add(&server, stream, Connection::new(&draining)).await,
             // Out of file descriptors, most likely. Others may close some.

@@ -265,11 +265,13 @@ fn passes_to_sandbox(name: &HeaderName) -> bool {
 }
 
 fn headers_that(headers: &HeaderMap, passes: fn(&HeaderName) -> bool) -> HeaderMap {
-    headers
-        .iter()
-        .filter(|(name, _)| passes(name))
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
+    /// For those that are added to a request.
+    const MORE: usize = 3;
+    let mut passed = HeaderMap::with_capacity(headers.keys_len().min(64) + MORE);
+    for (name, value) in headers.iter().filter(|(name, _)| passes(name)) {
+        passed.append(name, value.clone());
+    }
+    passed
 }
 
 /// As much of a name from the sandbox as a message or a log shows.

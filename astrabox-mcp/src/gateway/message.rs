@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
@@ -119,13 +119,15 @@ fn for_each_element<'a>(json: &'a str, visit: impl FnMut(&'a str) -> ControlFlow
 
 /// Whether the routing headers, by which a server may dispatch, say what the body says.
 pub(super) fn headers_agree(headers: &HeaderMap, messages: &[Message<'_>]) -> bool {
-    let says = |header: &str, expected: Option<&str>| {
+    const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+    const NAME: HeaderName = HeaderName::from_static("mcp-name");
+    let says = |header: HeaderName, expected: Option<&str>| {
         let mut values = headers.get_all(header).iter();
         values.all(|value| expected.is_some_and(|text| header_means(value, text)))
     };
     let agrees = |message: &Message<'_>| {
-        says("mcp-method", message.method.as_deref())
-            && (!message.is("tools/call") || says("mcp-name", message.name.as_deref()))
+        says(METHOD, message.method.as_deref())
+            && (!message.is("tools/call") || says(NAME, message.name.as_deref()))
     };
     if messages.is_empty() { agrees(&Message::default()) } else { messages.iter().all(agrees) }
 }

@@ -128,14 +128,18 @@ impl HttpServer {
         target: &mut Target,
         token: Option<&SecretString>,
     ) -> Result<Response<Result<Answer, UpstreamError>>, UpstreamError> {
+        let bearer = token.map(|token| self.bearer(token)).transpose()?;
         let mut redirects = 0;
         loop {
-            let mut attempt = request.clone();
-            *attempt.uri_mut() = target.uri.clone();
-            if let Some(token) = token {
-                attempt.headers_mut().insert(AUTHORIZATION, self.bearer(token)?);
-            }
-            let (mut head, incoming) = self.client.send(attempt).await?.into_parts();
+            let make_attempt = || {
+                let mut attempt = request.clone();
+                *attempt.uri_mut() = target.uri.clone();
+                if let Some(bearer) = &bearer {
+                    attempt.headers_mut().insert(AUTHORIZATION, bearer.clone());
+                }
+                attempt
+            };
+            let (mut head, incoming) = self.client.send_made(make_attempt).await?.into_parts();
             let keeps_method = matches!(
                 head.status,
                 StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT

@@ -43,8 +43,9 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, output: &mut Output) -> Result<(), Diagnostics> {
+    // One thread serves one sandbox at less cost than several, and is all that it can take.
     let mut runtime = match command {
-        Command::Proxy(_) | Command::Run(_) => Builder::new_multi_thread(),
+        Command::Run(_) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build().map_err(|error| system_error("start", error))?;
