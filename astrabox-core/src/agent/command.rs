@@ -95,7 +95,7 @@ fn split(prompt: &str, shell: fn(&str) -> Option<(Piece, &str)>) -> Vec<Piece> {
     let mut pieces = Vec::new();
     let mut text = String::new();
     let mut rest = prompt;
-    while let Some(first) = rest.chars().next() {
+    while !rest.is_empty() {
         let before = &prompt[..prompt.len() - rest.len()];
         let starts_word = before.chars().next_back().is_none_or(char::is_whitespace);
         let special = placeholder(rest).or_else(|| shell(rest).filter(|_| starts_word));
@@ -106,8 +106,12 @@ fn split(prompt: &str, shell: fn(&str) -> Option<(Piece, &str)>) -> Vec<Piece> {
             text.push('$');
             rest = after;
         } else {
-            text.push(first);
-            rest = &rest[first.len_utf8()..];
+            // Nothing special starts before the next of these.
+            let next =
+                rest.bytes().skip(1).position(|byte| matches!(byte, b'$' | b'!' | b'`' | b'\\'));
+            let (plain, after) = rest.split_at(next.map_or(rest.len(), |at| at + 1));
+            text.push_str(plain);
+            rest = after;
         }
     }
     pieces.push(Piece::Text(text));

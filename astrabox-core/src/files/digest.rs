@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::str::FromStr;
 
+use data_encoding::HEXLOWER_PERMISSIVE;
 use serde_json::Value;
 
 use crate::diagnostic::Invalid;
@@ -11,7 +12,7 @@ use crate::text::text_type;
 
 /// A BLAKE3 hash.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(pub(super) [u8; 32]);
+pub struct Digest([u8; 32]);
 
 impl Digest {
     /// The digest of some bytes.
@@ -103,14 +104,18 @@ impl FromStr for Digest {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let invalid = |_| Invalid::new("this is not a digest", "write 64 hexadecimal digits");
-        blake3::Hash::from_hex(text).map(|hash| Self(hash.into())).map_err(invalid)
+        let mut bytes = [0; 32];
+        if text.len() != 64 || HEXLOWER_PERMISSIVE.decode_mut(text.as_bytes(), &mut bytes).is_err()
+        {
+            return Err(Invalid::new("this is not a digest", "write 64 hexadecimal digits"));
+        }
+        Ok(Self(bytes))
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&blake3::Hash::from_bytes(self.0).to_hex())
+        f.pad(HEXLOWER_PERMISSIVE.encode_mut_str(&self.0, &mut [0; 64]))
     }
 }
 

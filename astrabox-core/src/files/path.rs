@@ -36,7 +36,7 @@ impl RelPath {
         match (self.is_root(), other.is_root()) {
             (true, _) => other.clone(),
             (_, true) => self.clone(),
-            _ => Self(format!("{self}/{other}")),
+            _ => Self([self.as_str(), other.as_str()].join("/")),
         }
     }
 
@@ -76,7 +76,8 @@ impl RelPath {
     }
 
     fn check_size(&self) -> Result<(), Invalid> {
-        if self.0.len() > PATH_BYTES || self.names().count() > PATH_DEPTH {
+        let slashes = self.0.bytes().filter(|byte| *byte == b'/').count();
+        if self.0.len() > PATH_BYTES || slashes >= PATH_DEPTH {
             let message = format!("a path has more than {PATH_DEPTH} levels or {PATH_BYTES} bytes");
             return Err(Invalid::new(message, "shorten it"));
         }
@@ -84,7 +85,18 @@ impl RelPath {
     }
 }
 
+/// Whether a name is of the usual kind, which passes [`check_name`] at a glance.
+fn is_usual(name: &[u8]) -> bool {
+    let is_visible = |byte: &u8| (b' '..=b'~').contains(byte) && *byte != b'/';
+    matches!(name, [first, ..] if *first != b'.')
+        && name.len() <= 255
+        && name.iter().all(is_visible)
+}
+
 fn check_name(name: &str) -> Result<(), Invalid> {
+    if is_usual(name.as_bytes()) {
+        return Ok(());
+    }
     // A carriage return is allowed because macOS names a folder's icon `Icon\r`.
     let is_banned = |c: char| c == '/' || (c.is_control() && c != '\r');
     let is_plain = !matches!(name, "" | "." | "..") && !name.contains(is_banned);
@@ -112,11 +124,13 @@ impl FromStr for RelPath {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let names: Vec<&str> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        for name in &names {
-            check_name(name)?;
-        }
-        let path = Self(names.join("/"));
+        let path = if text.as_bytes().split(|byte| *byte == b'/').all(is_usual) {
+            Self(text.to_owned())
+        } else {
+            let names = Vec::from_iter(text.split('/').filter(|name| !matches!(*name, "" | ".")));
+            names.iter().try_for_each(|name| check_name(name))?;
+            Self(names.join("/"))
+        };
         path.check_size()?;
         Ok(path)
     }

@@ -73,12 +73,14 @@ impl FileTree {
 
     /// A digest of every path, mode and content.
     pub fn digest(&self) -> Digest {
-        let mut hasher = blake3::Hasher::new();
+        // Hashed in one piece, which lets BLAKE3 work on several blocks at once.
+        let mut listing = Vec::new();
         for (path, file) in self.iter() {
-            hasher.update(path.as_str().as_bytes()).update(&[0, u8::from(file.executable)]);
-            hasher.update(file.digest().as_ref());
+            listing.extend_from_slice(path.as_str().as_bytes());
+            listing.extend_from_slice(&[0, u8::from(file.executable)]);
+            listing.extend_from_slice(file.digest().as_ref());
         }
-        Digest(hasher.finalize().into())
+        Digest::of(listing)
     }
 }
 

@@ -94,12 +94,14 @@ impl<'a> Frontmatter<'a> {
             && members.iter().all(starts_line)
             && members.is_sorted_by_key(|member| member.at);
         for (index, member) in members.iter().enumerate() {
-            let mut field = self.field(&member.key, member.value.to_value());
-            if keeps_text {
+            let value = member.value.to_value();
+            let field = if keeps_text {
                 let start = if index == 0 { 0 } else { member.at };
                 let end = members.get(index + 1).map_or(head.len(), |next| next.at);
-                field.source = head[start..end].to_owned();
-            }
+                Field { key: member.key.to_string(), value, source: head[start..end].to_owned() }
+            } else {
+                self.field(&member.key, value)
+            };
             self.fields.push(field);
         }
     }
@@ -218,7 +220,6 @@ impl<'a> Frontmatter<'a> {
 
     /// Makes a field this text for every YAML parser. `what` names the repair, if one is needed.
     pub fn set(&mut self, key: &str, text: &str, what: &str) {
-        let new = self.field(key, text.into());
         // To YAML 1.1 these, and many texts that start with a digit, are no text.
         let needs_quotes = ["y", "n", "yes", "no", "on", "off"].contains(&text)
             || (text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(' '));
@@ -226,10 +227,10 @@ impl<'a> Frontmatter<'a> {
             let has_quotes = old.source.contains(['"', '\'']);
             old.value.as_str().map(str::trim) == Some(text) && (has_quotes || !needs_quotes)
         };
-        match self.fields.iter_mut().find(|field| field.key == key) {
-            Some(old) if is_right(old) => return,
-            Some(old) => *old = new,
-            None => self.fields.insert(0, new),
+        match self.fields.iter().position(|field| field.key == key) {
+            Some(old) if is_right(&self.fields[old]) => return,
+            Some(old) => self.fields[old] = self.field(key, text.into()),
+            None => self.fields.insert(0, self.field(key, text.into())),
         }
         self.repairs.push(what.to_owned());
     }

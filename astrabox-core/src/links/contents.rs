@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
 
 use super::{LinkStore, Mount};
 use crate::diagnostic::{Code, Diagnostic, Pointer};
@@ -20,6 +24,8 @@ pub(crate) struct MountContents {
     pub(super) trees: BTreeMap<RelPath, FileTree>,
     /// The target of each link, by its path in the home.
     targets: BTreeMap<RelPath, String>,
+    /// When the directory that was last found whole was made. One that is made again differs.
+    pub(super) found_whole: Arc<Mutex<Option<SystemTime>>>,
 }
 
 impl MountContents {
@@ -40,7 +46,7 @@ impl MountContents {
             digests.iter().flat_map(|(path, digest)| [path.as_str().as_bytes(), digest.as_ref()]);
         let caller = format!("{:.32}", Digest::of_parts(["a store's caller", caller]));
         let name = format!("{caller}-{:.32}", Digest::of_parts(parts));
-        Self { store: store.clone(), caller, name, trees, targets }
+        Self { store: store.clone(), caller, name, trees, targets, found_whole: Arc::default() }
     }
 
     /// What the link at this path of a home points to, if that path is linked.

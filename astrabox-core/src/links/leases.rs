@@ -28,7 +28,9 @@ impl MountContents {
     pub(crate) fn lease(&self, holder: &str) -> io::Result<()> {
         let _held = self.store.hold()?;
         let directory = self.store.leases_of(holder);
-        self.unpack_while_held()?;
+        if !self.is_still_unpacked() {
+            self.unpack_while_held()?;
+        }
         ensure_private_directory(&directory)?;
         // The file's name is the lease. What it holds only says whose it is.
         fs::write(directory.join(&self.name), holder)

@@ -45,7 +45,14 @@ impl MountContents {
                 tracing::info_span!("unpack").in_scope(|| self.fill(&directory))?;
             }
         }
+        *self.found_whole.lock() = mount.metadata()?.created().ok();
         mount.set_modified(SystemTime::now())
+    }
+
+    /// Whether this has been unpacked, and the mount has not been pruned since.
+    pub(super) fn is_still_unpacked(&self) -> bool {
+        let created = self.directory().metadata().and_then(|mount| mount.created());
+        created.is_ok_and(|created| *self.found_whole.lock() == Some(created))
     }
 
     fn is_whole(&self, mount: &fs::File) -> bool {

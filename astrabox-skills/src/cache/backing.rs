@@ -1,6 +1,7 @@
 //! Keeps the bytes of a bundle readable while it is in use, whatever happens to the cache, within a
 //! bound on memory and on file descriptors.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -98,12 +99,24 @@ impl Backing {
         Ok(Self::Memory { bytes, _share: share })
     }
 
-    pub(super) fn copy(&self, offset: u64, size: u64, to: &mut dyn Write) -> io::Result<()> {
+    /// Some of its bytes, in one piece.
+    pub(super) fn read(&self, offset: u64, size: u64) -> io::Result<Cow<'_, [u8]>> {
         match self {
             Self::Memory { bytes, .. } => {
                 let part = bytes.get(offset as usize..).and_then(|rest| rest.get(..size as usize));
-                to.write_all(part.ok_or(io::ErrorKind::UnexpectedEof)?)
+                Ok(part.ok_or(io::ErrorKind::UnexpectedEof)?.into())
             }
+            Self::Entry { extent, .. } | Self::Scratch(extent) => {
+                let mut bytes = vec![0; size as usize];
+                extent.read_at(offset, &mut bytes).map(|()| bytes.into())
+            }
+        }
+    }
+
+    /// Writes some of its bytes, a piece at a time.
+    pub(super) fn copy(&self, offset: u64, size: u64, to: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Memory { .. } => to.write_all(&self.read(offset, size)?),
             Self::Entry { extent, .. } | Self::Scratch(extent) => extent.copy(offset, size, to),
         }
     }

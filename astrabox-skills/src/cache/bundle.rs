@@ -1,5 +1,6 @@
 //! All that one source gave at one pin: an index, with its packs open.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
@@ -48,20 +49,20 @@ impl Bundle {
     }
 
     /// Checks a content before any of it is used. A small one is returned, to be read only once.
-    pub(crate) fn check(&self, stored: Stored) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn check(&self, stored: Stored) -> io::Result<Option<Cow<'_, [u8]>>> {
         const SMALL: u64 = 1 << 20;
         if stored.size > SMALL {
             return self.write(stored, &mut io::sink()).map(|()| None);
         }
-        let mut bytes = Vec::with_capacity(stored.size as usize);
-        self.write(stored, &mut bytes).map(|()| Some(bytes))
+        let content = self.content(stored)?;
+        self.packs[content.pack].load(content).map(Some)
     }
 
     /// Writes a content that [`check`](Self::check) has passed, given what that returned.
     pub(crate) fn copy_checked(
         &self,
         stored: Stored,
-        checked: Option<Vec<u8>>,
+        checked: Option<Cow<'_, [u8]>>,
         to: &mut dyn Write,
     ) -> io::Result<()> {
         match checked {
@@ -71,6 +72,11 @@ impl Bundle {
     }
 
     fn write(&self, stored: Stored, to: &mut dyn Write) -> io::Result<()> {
+        let content = self.content(stored)?;
+        self.packs[content.pack].copy(content, to)
+    }
+
+    fn content(&self, stored: Stored) -> io::Result<&Content> {
         let by_digest = self.by_digest.get_or_init(|| {
             self.index
                 .contents()
@@ -80,7 +86,7 @@ impl Bundle {
         });
         let (_, _, content) =
             &self.index.files[*by_digest.get(&stored.digest).ok_or_else(damaged)?];
-        self.packs[content.pack].copy(content, to)
+        Ok(content)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Contents, one after another, in a file that is named for them and never changes.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -106,19 +107,31 @@ impl Pack {
         if writer.get_ref().has_failed || (copied.is_ok() && writer.digest() == content.digest) {
             return copied;
         }
+        Err(self.discard())
+    }
+
+    /// A content in one piece, checked in the same way.
+    pub(super) fn load(&self, content: &Content) -> io::Result<Cow<'_, [u8]>> {
+        match self.backing.read(content.offset, content.size) {
+            Ok(bytes) if Digest::of(&bytes) == content.digest => Ok(bytes),
+            _ => Err(self.discard()),
+        }
+    }
+
+    /// Marks it as damaged, and gives the error that says so.
+    fn discard(&self) -> io::Error {
         let was_known = self.is_damaged.swap(true, Ordering::Relaxed);
         if !was_known && let Some(path) = &self.path {
             // If it stays, the next fetch replaces it.
             let _ = std::fs::remove_file(path);
         }
-        Err(damaged())
+        damaged()
     }
 
     /// Some of its bytes, unchecked.
     #[cfg(feature = "object-store")]
     pub(super) fn read(&self, offset: u64, size: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(size as usize);
-        self.backing.copy(offset, size, &mut bytes).map(|()| bytes)
+        self.backing.read(offset, size).map(Cow::into_owned)
     }
 }
 
