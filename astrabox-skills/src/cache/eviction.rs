@@ -138,7 +138,7 @@ impl Cache {
         };
         for _ in 0..RETRIES {
             match attempt() {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if was_deleted(&error) => {}
                 Err(error) if is_full(&error) && self.make_room(size)? => {}
                 result => return result,
             }
@@ -168,6 +168,12 @@ pub(super) fn mark_used(file: &File, metadata: &Metadata) -> io::Result<()> {
         let _ = file.set_times(FileTimes::new().set_accessed(now));
     }
     Ok(())
+}
+
+/// Whether the directory went away during a write. Making it fails with `AlreadyExists` when it is
+/// deleted between `mkdir` and the check that what exists is a directory.
+pub(super) fn was_deleted(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists)
 }
 
 pub(super) fn is_full(error: &io::Error) -> bool {

@@ -35,7 +35,7 @@ use crate::source::git::TREES_BYTES;
 use backing::BackingPool;
 pub(crate) use bundle::Bundle;
 pub use eviction::CacheUsage;
-use eviction::{INDEX, LATEST, TREES, is_full};
+use eviction::{INDEX, LATEST, TREES, is_full, was_deleted};
 use index::{INDEX_BYTES, Index};
 pub(crate) use known::KnownContents;
 pub(crate) use new_bundle::NewBundle;
@@ -185,7 +185,7 @@ impl Cache {
                 self.count_added(layout.bytes + index_bytes);
                 Ok(self.share(bundle))
             }
-            Err(error) if is_full(&error) || error.kind() == ErrorKind::NotFound => {
+            Err(error) if is_full(&error) || was_deleted(&error) => {
                 tracing::warn!(%error, "a source can't be cached");
                 Ok(self.share(new.uncached(self)?))
             }
