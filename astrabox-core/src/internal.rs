@@ -7,6 +7,8 @@ pub use crate::audit::recorder::Recorder;
 pub use crate::document::reader::{At, Fields, Reader};
 pub use crate::files::digest::DigestWriter;
 pub use crate::files::file::{Storage, Stored};
+#[cfg(fuzzing)]
+pub use crate::format::excerpt::fuzz_excerpt;
 pub use crate::format::lenient::none_if_mistyped;
 pub use crate::format::version::{StoredError, check_version, parse_versioned};
 pub use crate::format::{Frontmatter, edit, with_frontmatter};

@@ -148,6 +148,19 @@ fn unquoted(key: &RawValue) -> serde_json::Result<Cow<'_, str>> {
     Ok(key.get().trim_matches('"').into())
 }
 
+/// Checks that an excerpt is JSON, and says of a wanted member what the whole text says.
+#[cfg(fuzzing)]
+pub fn fuzz_excerpt(text: &str) {
+    let Some(excerpt) = Excerpt::of(text, &[&["a"], &["b", "*", "c"]]) else { return };
+    let Ok(whole) = serde_json::from_str::<serde_json::Value>(text) else { return };
+    let read_at = |buffer: &mut [u8], offset: u64| {
+        buffer.copy_from_slice(&text.as_bytes()[offset as usize..][..buffer.len()]);
+        Ok(())
+    };
+    let part: serde_json::Value = serde_json::from_slice(&excerpt.text(read_at).unwrap()).unwrap();
+    assert_eq!(part.get("a"), whole.get("a"));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

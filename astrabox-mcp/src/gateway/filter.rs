@@ -102,29 +102,6 @@ fn values_of<'a>(object: &'a str, key: &'static str) -> impl Iterator<Item = &'a
     json::members(object).filter(move |(own, _)| own == key).map(|(_, value)| value)
 }
 
-/// Checks that no call of the tool `wipe` gets through, and filters the bytes as each kind of
-/// answer.
-#[cfg(fuzzing)]
-pub fn fuzz_filter(bytes: &[u8]) {
-    let filter = Filter { include: None, exclude: ["wipe".to_owned()].into() };
-    let Ok(messages) = super::message::parse(bytes) else {
-        return filter_as_answer(&filter, bytes);
-    };
-    if messages.iter().all(|message| filter.permits(message)) {
-        let value: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
-        for message in value.as_array().into_iter().flatten().chain([&value]) {
-            assert!(message["method"] != "tools/call" || message["params"]["name"] != "wipe");
-        }
-    }
-    filter_as_answer(&filter, bytes);
-}
-
-#[cfg(fuzzing)]
-fn filter_as_answer(filter: &Filter, bytes: &[u8]) {
-    filter.response(bytes);
-    filter.event(bytes);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

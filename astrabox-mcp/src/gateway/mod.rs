@@ -33,6 +33,8 @@ mod answers;
 mod body;
 mod call;
 mod filter;
+#[cfg(fuzzing)]
+mod fuzz;
 mod listener;
 mod message;
 mod quota;
@@ -59,7 +61,7 @@ use crate::Connectivity;
 pub use astrabox_egress::Listener;
 pub use body::Body;
 #[cfg(fuzzing)]
-pub use filter::fuzz_filter;
+pub use fuzz::{fuzz_answer, fuzz_filter};
 pub use sandbox::Sandbox;
 pub use status::{State, Status};
 
