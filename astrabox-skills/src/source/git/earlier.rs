@@ -22,8 +22,9 @@ pub(crate) const TREES_BYTES: usize = 4 << 20;
 pub(crate) struct Earlier {
     /// The root tree, which the server is told that we have.
     pub(super) root: Oid,
-    /// Whether most of the repository's files are wanted, so that changed ones may come unasked.
-    pub(super) wants_most_files: bool,
+    /// Whether over a quarter of the repository's files are wanted. Changed ones may then come
+    /// unasked: the few that aren't wanted cost less than another round trip.
+    pub(super) wants_many_files: bool,
 }
 
 /// A whole commit's trees, and how many different files they name.
@@ -48,7 +49,7 @@ impl Earlier {
         }
         let root = root?;
         let Listing { files, .. } = list(root, objects).ok()??;
-        Some(Self { root, wants_most_files: known_files * 2 > files })
+        Some(Self { root, wants_many_files: known_files * 4 > files })
     }
 
     /// A commit's trees as they are stored. `None` if they are these, too large, or not all here.

@@ -55,8 +55,8 @@ impl GitRequest {
         }
         match depth {
             Depth::Trees => arguments.push("filter blob:none".to_owned()),
-            Depth::Changes(Earlier { root, wants_most_files }) => {
-                let blobs = if wants_most_files { "limit=262144" } else { "none" };
+            Depth::Changes(Earlier { root, wants_many_files }) => {
+                let blobs = if wants_many_files { "limit=262144" } else { "none" };
                 // Told of the commit, git would leave its objects out only in a thin pack, whose
                 // deltas may build on files that we never took.
                 arguments.extend([format!("filter blob:{blobs}"), format!("have {root}")]);
