@@ -1,7 +1,5 @@
 //! The gateway beside nginx and FastMCP's proxy: the CPU that each spends on one call.
 
-use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -14,10 +12,11 @@ use astrabox::mcp::gateway::Gateway;
 use serde_json::json;
 use testkit::client::{first_line, send};
 use testkit::http::{Server, begin, chunk};
-use testkit::{Running, within, write};
+use testkit::{Running, write};
 
 use crate::bench::{Bench, astrabox, context};
-use crate::measure::{self, binary, cpu_microseconds, median_of, medians, peak_megabytes};
+use crate::measure::{self, binary, median_of, medians, peak_megabytes};
+use crate::servers::{Listening, start_nginx};
 use crate::table::{Comparison, Table};
 
 const HEADERS: [&str; 2] =
@@ -37,27 +36,31 @@ asyncio.run(main())
 
 pub fn run(bench: &Bench, table: &mut Table) {
     let directory = bench.directory();
-    std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).unwrap();
     write(directory.join("call.lua"), format!("wrk.method = 'POST'; wrk.body = '{}'", call()));
     let upstream = start_upstream(&directory);
     let gateway = start_gateway(bench, upstream.port);
     let nginx = start_nginx_proxy(&directory, upstream.port);
-    let measure_both = |path| {
-        let ours = || gateway.cpu_per_call(&directory, path);
-        let theirs = || nginx.cpu_per_call(&directory, path);
-        medians(5, [&ours, &theirs])
-    };
+    let bare = Listening::start(|port| {
+        let mut command = Command::new(binary("benches"));
+        command.args(["--child", "relay", &port.to_string(), &upstream.port.to_string()]);
+        command
+    });
+    let call = |server: &Listening, path| server.cpu_per_call(&directory, path);
 
-    let small_call = "a filtered tool call, 16 connections";
-    let target = 1.0 / 1.5;
-    let [small, theirs] = measure_both("/small/mcp");
-    table.add(Comparison::of_cpu(small_call, small, "nginx", theirs).with_target(target));
-    let [large, theirs] = measure_both("/large/mcp");
-    let large_call = "the same, with a result of 5 MB";
-    table.add(Comparison::of_cpu(large_call, large, "nginx", theirs).with_target(target));
-    table.add(Comparison::of_cpu(small_call, small, "FastMCP", fastmcp_per_call(&directory)));
+    let work = "the gateway: a filtered tool call, 16 connections";
+    let path = "/small/mcp";
+    let [ours, theirs, least] =
+        medians(5, [&|| call(&gateway, path), &|| call(&nginx, path), &|| call(&bare, path)]);
+    table.add(Comparison::of_cpu(work, ours, "nginx", theirs).with_target(1.0));
+    table.add(Comparison::of_cpu(work, ours, "a bare relay on hyper", least));
+    table.add(Comparison::of_cpu(work, ours, "FastMCP", fastmcp_per_call(&directory)));
 
-    let streams = "1,000 open streams across 200 sandboxes (target: under 100 MB)";
+    let work = "the gateway: the same, with a result of 5 MB";
+    let path = "/large/mcp";
+    let [ours, theirs] = medians(5, [&|| call(&gateway, path), &|| call(&nginx, path)]);
+    table.add(Comparison::of_cpu(work, ours, "nginx", theirs).with_target(1.0));
+
+    let streams = "the gateway: 1,000 open streams across 200 sandboxes (target: under 100 MB)";
     table.note(streams, format!("{:.0} MB", open_streams()));
 }
 
@@ -73,31 +76,15 @@ fn result(size: usize) -> String {
     json!({ "jsonrpc": "2.0", "id": 1, "result": result }).to_string()
 }
 
-/// A server process on loopback.
-struct Listening {
-    process: Running,
-    port: u16,
-}
-
 impl Listening {
-    /// Starts the command that is made for a free port, and waits until it listens.
-    fn start(command: impl FnOnce(u16) -> Command) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let child = command(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let process = Running(child);
-        assert!(within(60, || TcpStream::connect(("127.0.0.1", port)).is_ok()));
-        Self { process, port }
-    }
-
     fn cpu_per_call(&self, directory: &Path, path: &str) -> f64 {
         let mut wrk = Command::new("wrk");
         wrk.current_dir(directory).args(["-t1", "-c16", "-d2s", "--timeout", "20s"]);
         wrk.args(["-s", "call.lua", "-H", HEADERS[0], "-H", HEADERS[1]]);
         wrk.arg(format!("http://127.0.0.1:{}{path}", self.port));
 
-        let before = cpu_microseconds(self.process.0.id());
-        let report = measure::run(&mut wrk);
-        let used = cpu_microseconds(self.process.0.id()) - before;
+        let mut report = String::new();
+        let used = self.cpu_during(|| report = measure::run(&mut wrk));
         assert!(!report.contains("Non-2xx"), "{report}");
         let (before_count, _) = report.split_once(" requests in ").unwrap();
         let calls: f64 = before_count.rsplit(' ').next().unwrap().parse().unwrap();
@@ -105,33 +92,12 @@ impl Listening {
     }
 }
 
-/// Starts nginx with more directives for its `http` block and for its one `server`.
-fn start_nginx(directory: &Path, in_http: &str, in_server: &str) -> Listening {
-    Listening::start(|port| {
-        let temporary_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path .;"))
-            .concat();
-        let settings = format!(
-            "daemon off; master_process off; pid {port}.pid; events {{}}
-             http {{
-                 access_log off; keepalive_requests 100000000; sendfile on;
-                 default_type application/json; {temporary_paths} {in_http}
-                 server {{ listen 127.0.0.1:{port}; {in_server} }}
-             }}"
-        );
-        write(directory.join(port.to_string()), settings);
-        let mut nginx = Command::new("nginx");
-        nginx.args(["-e", "/dev/null", "-c", &port.to_string(), "-p"]).arg(directory);
-        nginx
-    })
-}
-
 /// Answers any call at `/small` with 200 bytes of text, and at `/large` with 5 MB.
 fn start_upstream(directory: &Path) -> Listening {
     write(directory.join("large/mcp"), result(5_000_000));
     let small = result(200);
     let server =
-        format!("root .; error_page 405 =200 $uri; location /small {{ return 200 '{small}'; }}");
+        format!("; root .; error_page 405 =200 $uri; location /small {{ return 200 '{small}'; }}");
     start_nginx(directory, "", &server)
 }
 
@@ -142,7 +108,7 @@ fn start_nginx_proxy(directory: &Path, upstream: u16) -> Listening {
              server 127.0.0.1:{upstream}; keepalive 32; keepalive_requests 100000000;
          }}"
     );
-    let location = "
+    let location = ";
         location / {
             proxy_pass http://tools; proxy_http_version 1.1;
             proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;

@@ -5,12 +5,17 @@ mod bench;
 mod chart;
 mod cold;
 mod gateway;
+mod launchers;
 mod link;
 mod measure;
 mod others;
+mod proxy;
+mod relay;
 mod repositories;
 mod scale;
+mod servers;
 mod table;
+mod update;
 mod warm;
 
 use std::path::PathBuf;
@@ -31,7 +36,7 @@ struct Arguments {
     /// Also draw the ratios as an SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Work whose memory is measured, and which so runs in a process of its own
+    /// Work whose CPU or memory is measured, and which so runs in a process of its own
     #[arg(long, hide = true, num_args = 1..)]
     child: Vec<String>,
 }
@@ -39,29 +44,37 @@ struct Arguments {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Cold,
-    Warm,
     Gateway,
-    Scale,
+    Proxy,
+    Launchers,
     Others,
+    Scale,
+    Update,
+    /// It comes last, since its 200 homes keep the disk busy for a while.
+    Warm,
 }
 
 fn main() {
     let arguments = Arguments::parse();
     match arguments.child.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["homes", directory, target] => return warm::many_homes(directory, target),
+        ["copied", desk] => return warm::prepare_many(desk, Default::default()),
+        ["linked", desk] => return warm::prepare_many(desk, warm::linked()),
         ["streams", upstream] => return gateway::many_sandboxes(upstream),
+        ["relay", port, to] => return relay::serve(port.parse().unwrap(), to.parse().unwrap()),
         _ => {}
     }
     let bench = Bench::new(arguments.repositories.as_deref());
     let mut table = Table::default();
-    // The warm part comes last, since its 200 homes keep the disk busy for a while.
-    for part in [Part::Cold, Part::Gateway, Part::Others, Part::Scale, Part::Warm] {
+    for &part in Part::value_variants() {
         if !arguments.parts.is_empty() && !arguments.parts.contains(&part) {
             continue;
         }
         match part {
             Part::Cold => cold::run(&bench, &mut table),
             Part::Gateway => gateway::run(&bench, &mut table),
+            Part::Proxy => proxy::run(&bench, &mut table),
+            Part::Launchers => launchers::run(&bench, &mut table),
+            Part::Update => update::run(&bench, &mut table),
             Part::Others => others::run(&bench, &mut table),
             Part::Scale => scale::run(&bench, &mut table),
             Part::Warm => warm::run(&bench, &mut table),

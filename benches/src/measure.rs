@@ -1,7 +1,7 @@
 //! Times, CPU and memory.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -10,7 +10,7 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
     started.elapsed().as_secs_f64() * 1e3
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -71,7 +71,7 @@ pub fn peak_megabytes(process: u32) -> Option<f64> {
 
 /// The same for a command, sampled until it ends.
 pub fn peak_of(command: &mut Command) -> f64 {
-    let mut child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let peak = std::iter::from_fn(|| peak_megabytes(child.id())).last();
     assert!(child.wait().unwrap().success());
     peak.unwrap_or_default()

@@ -85,7 +85,7 @@ fn broker(agent: &Value, table: &mut Table) {
 
 fn service(desk: &Path, agent: &Value, table: &mut Table) {
     let mut command = Command::new(binary("astrabox-service"));
-    command.current_dir(desk).stdout(Stdio::piped()).envs([
+    command.current_dir(desk).stdout(Stdio::piped()).stderr(Stdio::null()).envs([
         ("ASTRABOX_PORT", "0"),
         ("ASTRABOX_TOKEN", "t"),
         ("ASTRABOX_DATA", "."),

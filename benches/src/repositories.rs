@@ -108,6 +108,18 @@ impl Repository {
         }
     }
 
+    /// Commits one more line of a file to the default branch.
+    pub fn add_line(&self, path: &str) {
+        let branch = self.repo.git(&["symbolic-ref", "HEAD"], "");
+        let text = self.repo.git(&["show", &format!("HEAD:{path}")], "") + "\nOne more line.\n";
+        let stream = format!(
+            "commit {branch}\ncommitter Test <test@example.com> 0 +0000\ndata 0\nfrom {branch}^0\n\
+             M 100644 inline {path}\ndata {}\n{text}\n",
+            text.len()
+        );
+        self.repo.git(&["fast-import", "--quiet"], stream);
+    }
+
     /// The names that these Skills give themselves.
     pub fn names(&self, paths: &[String]) -> Vec<String> {
         let name = |path| {

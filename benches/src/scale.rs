@@ -54,7 +54,7 @@ fn costs(bench: &Bench, agent: &Value, config: &str) -> String {
 }
 
 /// A `.claude.json` with the history of 20,000 projects.
-fn large_config() -> String {
+pub fn large_config() -> String {
     let project = |index| {
         let prompt = String::from_utf8(testkit::prose(index, 350)).unwrap();
         let state = json!({ "allowedTools": [], "cost": 0.25, "history": [{ "display": prompt }] });

@@ -40,7 +40,11 @@ impl Comparison {
 
     /// Both in microseconds of CPU.
     pub fn of_cpu(work: &str, ours: f64, peer: &'static str, theirs: f64) -> Self {
-        Self { unit: "µs of CPU", ..Self::of_time(work, ours, peer, theirs) }
+        Self::of_time(work, ours, peer, theirs).in_unit("µs of CPU")
+    }
+
+    pub fn in_unit(self, unit: &'static str) -> Self {
+        Self { unit, ..self }
     }
 
     pub fn with_target(self, ratio: f64) -> Self {

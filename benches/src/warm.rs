@@ -1,82 +1,133 @@
-//! Preparing from the cache, beside `cp -r`.
+//! Preparing from the cache, copied and linked, beside `cp -r`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::process::Command;
 
-use astrabox::{AstraBox, Document, Home};
+use astrabox::program::Layout;
+use astrabox::{AstraBox, Context, Document, Home, LinkStore};
+use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::bench::{Bench, astrabox, context};
 use crate::measure::{self, binary, medians, milliseconds, peak_megabytes, time};
+use crate::scale::large_config;
 use crate::table::{Comparison, Table};
+
+const HOMES: usize = 200;
 
 pub fn run(bench: &Bench, table: &mut Table) {
     let desk = bench.desk(&bench.large_agent());
     measure::run(&mut astrabox(&desk, "prepare --home home"));
     one_home(bench, &desk, table);
-    two_hundred_homes(bench, &desk, table);
+    many_homes(bench, &desk, table);
 }
 
 fn one_home(bench: &Bench, desk: &Path, table: &mut Table) {
-    let prepare =
-        |home: &Path| time(&mut astrabox(desk, &format!("prepare --home {}", home.display())));
-    let into_empty = || prepare(&bench.directory());
-    let into_unchanged = || prepare(Path::new("home"));
-    let copy = || time(Command::new("cp").arg("-r").arg(desk.join("home")).arg(bench.directory()));
-    let [empty, unchanged, copied] = medians(31, [&into_empty, &into_unchanged, &copy]);
+    // With a server, the large file is one that holds entries of ours.
+    let mut agent = bench.large_agent();
+    agent["mcp_servers"] = json!({ "s": { "command": "x" } });
+    let lived_in = bench.desk(&agent);
+    testkit::write(lived_in.join("home/.claude.json"), large_config());
 
-    let files = testkit::visible(desk.join("home")).len();
-    let work = format!("warm, into an empty home, {files} files");
-    table.add(Comparison::of_time(&work, empty, "`cp -r`", copied).with_target(1.0));
-    table.add(
-        Comparison::of_time("an unchanged home", unchanged, "`cp -r`", copied).with_target(4.0),
+    let into = |options: &str| time(&mut astrabox(desk, &format!("prepare {options}")));
+    let copy = || time(Command::new("cp").arg("-r").arg(desk.join("home")).arg(bench.directory()));
+    let [copied, linked, unchanged, with_large_config, cp] = medians(
+        31,
+        [
+            &|| into(&format!("--home {}", bench.directory().display())),
+            &|| into(&format!("--home {} --store store", bench.directory().display())),
+            &|| into("--home home"),
+            &|| time(&mut astrabox(&lived_in, "prepare --home home")),
+            &copy,
+        ],
     );
+    let files = testkit::visible(desk.join("home")).len();
+    for (work, ours, target) in [
+        (&*format!("a new home of {files} files, copied"), copied, 1.0),
+        ("the same, linked", linked, 3.0),
+        ("an unchanged home", unchanged, 5.0),
+        ("the same, with a `.claude.json` of 9 MB", with_large_config, 5.0),
+    ] {
+        table.add(Comparison::of_time(work, ours, "`cp -r`", cp).with_target(target));
+    }
 }
 
-fn two_hundred_homes(bench: &Bench, desk: &Path, table: &mut Table) {
+fn many_homes(bench: &Bench, desk: &Path, table: &mut Table) {
     // Each round starts with nothing of the last one left to write back.
     let settled_directory = || {
         measure::run(&mut Command::new("sync"));
         bench.directory()
     };
     let peak = Cell::new(0.0_f64);
-    let time_ours = || {
+    let megabytes = RefCell::new(Vec::new());
+    let time_in = |directory: &Path, command: &mut Command| {
+        let mut printed = String::new();
+        let time = milliseconds(|| printed = measure::run(command.current_dir(directory)));
+        peak.set(peak.get().max(printed.trim().parse().unwrap_or(0.0)));
+        megabytes.borrow_mut().push(megabytes_on_disk(directory));
+        time
+    };
+    let time_ours = |form: &str| {
         let mut child = Command::new(binary("benches"));
-        child.args(["--child", "homes"]).arg(desk).arg(settled_directory());
-        milliseconds(|| peak.set(measure::run(&mut child).trim().parse().unwrap()))
+        time_in(&settled_directory(), child.args(["--child", form]).arg(desk))
     };
-    let time_copies = || {
-        let mut shell = Command::new("sh");
-        shell.args(["-c", "seq 200 | xargs -P 2 -n 1 cp -r \"$0\""]).arg(desk.join("home"));
-        time(shell.current_dir(settled_directory()))
+    let time_cp = || {
+        let script = format!("seq {HOMES} | xargs -P 2 -n 1 cp -r \"$0\"");
+        time_in(
+            &settled_directory(),
+            Command::new("sh").args(["-c", &script]).arg(desk.join("home")),
+        )
     };
-    let [ours, theirs] = medians(3, [&time_ours, &time_copies]);
+    let [copied, linked, cp] =
+        medians(3, [&|| time_ours("copied"), &|| time_ours("linked"), &time_cp]);
 
-    let work = "200 homes at once, through the library";
-    table.add(
-        Comparison::of_time(work, ours, "200 `cp -r`, two at a time", theirs).with_target(1.0),
-    );
+    let peer = "`cp -r`, two at a time";
+    let work = "200 homes at once, copied";
+    table.add(Comparison::of_time(work, copied, peer, cp).with_target(1.0));
+    let work = "the same, linked to a new store";
+    table.add(Comparison::of_time(work, linked, peer, cp).with_target(20.0));
+    let [_, linked, cp, ..] = megabytes.borrow()[..] else { unreachable!() };
+    table.add(Comparison::of_time(work, linked, peer, cp).in_unit("MB of disk").with_target(50.0));
     table
         .note("memory for those 200 homes (target: under 150 MB)", format!("{:.0} MB", peak.get()));
 }
 
-/// Prepares a desk's Agent 200 times at once, and prints the memory that took.
-pub fn many_homes(desk: &str, target: &str) {
+fn megabytes_on_disk(directory: &Path) -> f64 {
+    let printed = measure::run(Command::new("du").args(["-s", "-B1"]).arg(directory));
+    printed.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1e6
+}
+
+/// Prepares a desk's Agent for many homes at once in the current directory, each from its document
+/// on, and prints the memory that took.
+pub fn prepare_many(desk: &str, layout: Layout) {
     let astrabox = AstraBox::builder().cache_dir(format!("{desk}/cache")).build().unwrap();
     let document = Document::from_file(format!("{desk}/agent.json")).unwrap();
+    let context = context().layout(layout);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let mut homes = JoinSet::new();
-        for index in 0..200 {
-            homes.spawn(prepare(astrabox.clone(), document.clone(), format!("{target}/{index}")));
+        for index in 0..HOMES {
+            homes.spawn(prepare(
+                astrabox.clone(),
+                document.clone(),
+                context.clone(),
+                index.to_string(),
+            ));
         }
         homes.join_all().await;
     });
     println!("{}", peak_megabytes(std::process::id()).unwrap());
 }
 
-async fn prepare(astrabox: AstraBox, document: Document, home: String) {
-    let prepared = astrabox.prepare_document(&document, &context()).await.unwrap();
-    let apply = move || prepared.plan().apply(&Home::create(home).unwrap()).unwrap();
+pub fn linked() -> Layout {
+    Layout::default().linked_to(LinkStore::new("store").unwrap())
+}
+
+async fn prepare(astrabox: AstraBox, document: Document, context: Context, home: String) {
+    let prepared = astrabox.prepare_document(&document, &context).await.unwrap();
+    let apply = move || {
+        prepared.plan().apply(&Home::create(&home).unwrap()).unwrap();
+        prepared.plan().lease(&home).unwrap();
+    };
     tokio::task::spawn_blocking(apply).await.unwrap();
 }
