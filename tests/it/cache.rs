@@ -2,6 +2,7 @@
 
 use astrabox::Cache;
 use testkit::git::{GitServer, Options, Repo};
+use testkit::http::Request;
 use testkit::{prose, skill, visible};
 
 use crate::faults::rot_cache;
@@ -139,4 +140,25 @@ async fn trees_that_are_damaged_or_that_the_host_has_lost_cost_only_a_larger_fet
     commit(&git.repository("r.git"), 1, "rewritten");
     world.install(&agent).await.unwrap();
     assert_eq!(world.read(".claude/skills/a/note-1"), "rewritten");
+}
+
+#[tokio::test]
+async fn a_commit_that_adds_much_beside_what_is_wanted_is_asked_for_again_without_it() {
+    let git = GitServer::start(Options::default());
+    let repo = git.repository("r.git");
+    let agent = with_skills([format!("{}#a", repo.url)]);
+    let world = World::new();
+    let mut files = vec![("a/SKILL.md".to_owned(), skill("a").into_bytes())];
+    repo.commit("main", &files);
+    world.install(&agent).await.unwrap();
+
+    files.push(("a/note".to_owned(), b"new".to_vec()));
+    files.extend((0..12).map(|index| (format!("data/{index}"), prose(index, 250_000))));
+    repo.commit("main", &files);
+    git.http.take_requests();
+    world.install(&agent).await.unwrap();
+    assert_eq!(world.read(".claude/skills/a/note"), "new");
+    let asks_for_no_files =
+        |request: &Request| String::from_utf8_lossy(&request.body).contains("filter blob:none");
+    assert!(git.http.take_requests().iter().any(asks_for_no_files));
 }

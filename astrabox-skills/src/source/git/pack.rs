@@ -27,11 +27,16 @@ const REF_DELTA: u8 = 7;
 /// Set in each byte of a number but its last.
 const MORE_BYTES: u8 = 0x80;
 
+/// How far a speculative pack may expand.
+const SPECULATIVE_BYTES: u64 = 2 << 20;
+
 /// What a pack was asked to hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PackScope {
     /// Only what is wanted, so an object that is too large is an error.
     OnlyWanted,
+    /// Trees, and changed files that may not be wanted. It is worth reading only while it is small.
+    Speculative,
     /// A whole commit or history. An object that is too large may not matter, and is dropped.
     Unfiltered,
 }
@@ -178,9 +183,14 @@ impl<R: BufRead> Pack<'_, R> {
     fn spend(&mut self, bytes: u64) -> Result<(), Failure> {
         self.objects.budget.spend(Cost::UnpackedBytes, bytes)?;
         self.unpacked += bytes;
-        if self.scope == PackScope::OnlyWanted && self.unpacked > limits::TOTAL_BYTES {
-            let limit = limits::TOTAL_BYTES >> 30;
-            return Err(Failure::limit(format!("what the server sends expands past {limit} GiB")));
+        let limit = match self.scope {
+            PackScope::OnlyWanted => limits::TOTAL_BYTES,
+            PackScope::Speculative => SPECULATIVE_BYTES,
+            PackScope::Unfiltered => return Ok(()),
+        };
+        if self.unpacked > limit {
+            let limit = limit >> 20;
+            return Err(Failure::limit(format!("what the server sends expands past {limit} MiB")));
         }
         Ok(())
     }

@@ -68,7 +68,11 @@ impl Session {
         earlier: Option<Earlier>,
     ) -> Result<(), Failure> {
         if self.server.is_none() {
-            match self.fetch(&[commit], earlier.map_or(Depth::Trees, Depth::Changes)).await {
+            let fetched = match earlier {
+                Some(earlier) => self.fetch_changes(commit, earlier).await,
+                None => self.fetch(&[commit], Depth::Trees).await,
+            };
+            match fetched {
                 Ok(()) => {
                     self.server = Some(Advertisement::like_git());
                     return Ok(());
@@ -88,6 +92,17 @@ impl Session {
         match self.fetch(ids, Depth::Objects).await {
             // Not every server that filters also serves an object that no ref names.
             Err(Failure::NotServed(_)) => self.fetch_commit(commit, Depth::Commit).await,
+            result => result,
+        }
+    }
+
+    /// Where many files have changed, it gives up on taking them unasked.
+    async fn fetch_changes(&mut self, commit: Oid, earlier: Earlier) -> Result<(), Failure> {
+        match self.fetch(&[commit], Depth::Changes(earlier)).await {
+            Err(Failure::Other(Code::LimitExceeded, _)) if earlier.wants_many_files => {
+                let only_trees = Earlier { wants_many_files: false, ..earlier };
+                self.fetch(&[commit], Depth::Changes(only_trees)).await
+            }
             result => result,
         }
     }
@@ -142,6 +157,7 @@ impl Session {
         tracing::debug!(wants = wants.len(), ?depth, "asking for a pack");
         let request = GitRequest::fetch(wants, depth, self.server.as_ref());
         let scope = match depth {
+            Depth::Changes(Earlier { wants_many_files: true, .. }) => PackScope::Speculative,
             Depth::Objects | Depth::Changes(_) | Depth::Trees => PackScope::OnlyWanted,
             Depth::Commit | Depth::History => PackScope::Unfiltered,
         };
