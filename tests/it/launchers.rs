@@ -22,24 +22,26 @@ fn launching(line: &str) -> Value {
     json!({ "command": command, "args": Vec::from_iter(arguments.split(' ')) })
 }
 
+/// Adds a shell script to the commands that [`fetches`] finds.
+fn add_command(world: &World, name: &str, script: &str) {
+    let bin = world.root.path().join("bin");
+    let text = bin.join(format!("{name}.text"));
+    testkit::write(&text, format!("#!/bin/sh\n{script}\n"));
+    // A file that this process has had open can't be run while another test starts a child.
+    assert!(Command::new("cp").arg(text).arg(bin.join(name)).status().unwrap().success());
+    std::fs::set_permissions(bin.join(name), PermissionsExt::from_mode(0o755)).unwrap();
+}
+
 /// Runs the plan's commands with an `npx` and a `uv` that fail, and gives the directory and the
 /// arguments of each call, without the options that all have.
 async fn fetches(world: &World, agent: &Value) -> Vec<String> {
     let bin = world.root.path().join("bin");
     for name in ["npx", "uv"] {
-        let script =
-            format!("#!/bin/sh\necho \"$NPM_CONFIG_CACHE$UV_TOOL_DIR {name} $*\"; exit 1\n");
-        testkit::write(bin.join(format!("{name}.text")), script);
-        // A file that this process has had open can't be run while another test starts a child.
-        let mut copy = Command::new("cp");
-        assert!(
-            copy.current_dir(&bin)
-                .args([&format!("{name}.text"), name])
-                .status()
-                .unwrap()
-                .success()
+        add_command(
+            world,
+            name,
+            &format!("echo \"$NPM_CONFIG_CACHE$UV_TOOL_DIR {name} $*\"; exit 1"),
         );
-        std::fs::set_permissions(bin.join(name), PermissionsExt::from_mode(0o755)).unwrap();
     }
     let mut calls = Vec::new();
     for arguments in &world.prepare(agent).await.unwrap().plan().sandbox.commands {
@@ -69,7 +71,6 @@ async fn a_package_is_fetched_into_the_directory_that_its_server_is_given() {
         ("npx -q -p a --package=b@^1 run", "npx --package=a --package=b@^1 -- true"),
         ("npx -y it's@$(id);x", "npx --package=it's@$(id);x -- true"),
         ("uvx server --zone UTC", "uv tool install server"),
-        ("uvx aws.server@latest", "uv tool install aws.server"),
         (
             "uvx -p 3.12 --with=a --from b[x]==1 run",
             "uv tool install --python=3.12 --with=a b[x]==1",
@@ -82,10 +83,7 @@ async fn a_package_is_fetched_into_the_directory_that_its_server_is_given() {
             entry["env"]["NPM_CONFIG_CACHE"].as_str().or(entry["env"]["UV_TOOL_DIR"].as_str());
         let directory = directory.unwrap().replace("${HOME}", "~");
         assert_eq!(fetches(&world, &agent).await, [format!("{directory} {expected}")]);
-        assert_eq!(
-            entry["args"],
-            launching(&line.replace("aws.server@latest", "aws.server"))["args"]
-        );
+        assert_eq!(entry["args"], launching(line)["args"]);
     }
 }
 
@@ -137,4 +135,33 @@ async fn a_users_own_entry_of_the_same_server_still_serves() {
     let report = world.install(&agent(&server)).await.unwrap();
     assert_eq!(report.servers["s"], ServerState::Configured);
     assert_eq!(world.json(".claude.json")["mcpServers"]["s"], server);
+}
+
+#[tokio::test]
+async fn a_server_that_asks_uvx_for_the_latest_is_fetched_and_written_as_it_is() {
+    let world = world();
+    let agent = agent(&launching("uvx aws.server@latest"));
+    let [fetch] = &fetches(&world, &agent).await[..] else { panic!("not one fetch") };
+    assert!(fetch.ends_with(" uv tool install aws.server"), "{fetch}");
+    world.install(&agent).await.unwrap();
+    let entry = &world.json(".claude.json")["mcpServers"]["s"];
+    assert_eq!(entry["args"], json!(["aws.server@latest"]));
+    assert!(!entry.to_string().contains("UV_"), "{entry}");
+}
+
+#[tokio::test]
+async fn a_variable_that_only_starts_like_home_or_path_is_no_launchers() {
+    let mut server = launching("npx -y server");
+    server["env"] = json!({ "HOMEASSISTANT_URL": "x", "PATH_TO_DB": "y" });
+    assert_eq!(fetches(&world(), &agent(&server)).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_fetch_has_a_deadline_and_leaves_nothing_if_that_passes() {
+    let world = world();
+    add_command(&world, "timeout", "echo \"$NPM_CONFIG_CACHE after $1\"; exit 124");
+    add_command(&world, "rm", "echo \"$2 is deleted\"");
+    let calls = fetches(&world, &agent(&launching("npx -y server"))).await;
+    let directory = calls[0].split(' ').next().unwrap();
+    assert_eq!(calls, [format!("{directory} after 300"), format!("{directory} is deleted")]);
 }

@@ -24,8 +24,12 @@ const UV_TOOLS: &str = "UV_TOOL_DIR";
 /// `uvx` uses an installed tool only if it was installed with the same settings.
 const UV_BYTECODE: &str = "UV_COMPILE_BYTECODE";
 
-/// A server's variable that starts so may change what its launcher downloads, or from where.
-const LAUNCHER_SETTINGS: [&str; 7] = ["NPM_", "NODE_", "UV_", "PIP_", "XDG_", "HOME", "PATH"];
+/// How the names of launchers' own variables start.
+const SETTING_PREFIXES: [&str; 5] = ["NPM_", "NODE_", "UV_", "PIP_", "XDG_"];
+/// Sets `$limit` to the words that end a command after five minutes, if the sandbox has them.
+const FIND_LIMIT: &str = "limit=; command -v timeout >/dev/null && limit='timeout 300'; ";
+/// What `timeout` then exits with: GNU's, and BusyBox's.
+const TIMED_OUT: &str = "124|143";
 /// How many packages one command fetches side by side.
 const AT_ONCE: usize = 16;
 /// Bytes in the words that say what one server fetches. Real ones have a few dozen.
@@ -68,8 +72,9 @@ impl Launchers<'_> {
                 (NPM_OFFLINE, Template::literal("true")),
                 (NPM_NOTIFIER, Template::literal("false")),
             ],
+            // `uvx` then passes over what is installed, but finds the files in uv's own cache.
+            Ecosystem::Pypi if asks_for_latest(&stdio.args) => Vec::new(),
             Ecosystem::Pypi => {
-                drop_latest(&mut stdio.args, &download);
                 vec![(UV_TOOLS, self.whole_path(&directory)), (UV_BYTECODE, Template::literal("1"))]
             }
         };
@@ -86,9 +91,11 @@ impl Launchers<'_> {
         let downloads: BTreeSet<Download> =
             servers.filter_map(|server| self.download_of(server)).collect();
         let jobs: Vec<String> =
-            downloads.iter().map(|download| download.script() + " & ").collect();
-        let command =
-            |jobs: &[String]| vec!["/bin/sh".to_owned(), "-c".to_owned(), jobs.concat() + "wait"];
+            downloads.iter().map(|download| format!("{{ {}; }} & ", download.script())).collect();
+        let command = |jobs: &[String]| {
+            let script = format!("{FIND_LIMIT}{}wait", jobs.concat());
+            vec!["/bin/sh".to_owned(), "-c".to_owned(), script]
+        };
         jobs.chunks(AT_ONCE).map(command).collect()
     }
 
@@ -100,14 +107,10 @@ impl Launchers<'_> {
         };
         let has_registry = self.profile.registries.contains_key(&ecosystem)
             || !self.profile.networking.is_limited();
-        let is_setting = |name: &String| {
-            LAUNCHER_SETTINGS.iter().any(|start| name.to_ascii_uppercase().starts_with(start))
-                && name != "NODE_ENV"
-        };
         let is_ours = |name: &String| VARIABLES.iter().any(|ours| ours.eq_ignore_ascii_case(name));
         if self.program.export_only
             || !has_registry
-            || env.keys().any(is_setting)
+            || env.keys().any(|name| is_launcher_setting(name))
             || self.env.keys().any(is_ours)
         {
             return None;
@@ -147,22 +150,26 @@ impl Download {
     }
 
     /// Fetches the newest version that the request allows, and runs nothing of it but its install
-    /// scripts. A registry that is down mustn't hold the sandbox up for long.
+    /// scripts. Neither those nor a registry that is down may hold the sandbox up for long, and what
+    /// is cut short is deleted, since the launcher would take it for whole.
     fn script(&self) -> String {
         let directory = in_home(&self.directory());
         let request = Vec::from_iter(self.request.iter().map(|word| quoted(word))).join(" ");
         let fetch = match self.ecosystem {
             Ecosystem::Npm => format!(
-                "{NPM_CACHE}={directory} {} --yes --no-audit --no-update-notifier --loglevel=error \
-                 --fetch-retries=0 --fetch-timeout=60000 {request} -- true",
+                "{NPM_CACHE}={directory} $limit {} --yes --no-audit --no-update-notifier \
+                 --loglevel=error --fetch-retries=0 --fetch-timeout=60000 {request} -- true",
                 quoted(&self.command)
             ),
-            Ecosystem::Pypi => format!(
-                "{UV_TOOLS}={directory} UV_TOOL_BIN_DIR={directory}.bin {UV_BYTECODE}=1 {} tool \
-                 install --quiet --upgrade {request}",
-                quoted(self.command.trim_end_matches('x'))
-            ),
+            Ecosystem::Pypi => {
+                let uv_beside_uvx = quoted(self.command.trim_end_matches('x'));
+                format!(
+                    "{UV_TOOLS}={directory} UV_TOOL_BIN_DIR={directory}.bin {UV_BYTECODE}=1 $limit \
+                     {uv_beside_uvx} tool install --quiet --upgrade {request}"
+                )
+            }
         };
+        let fetch = format!("{fetch}; case $? in {TIMED_OUT}) rm -rf {directory};; esac");
         match &self.unless_installed {
             Some(name) => format!("command -v {} >/dev/null || {fetch}", quoted(name)),
             None => fetch,
@@ -248,12 +255,15 @@ fn read_uvx<'a>(mut words: impl Iterator<Item = Option<&'a str>>) -> Option<Vec<
     (is_in_registry(package) && !is_interpreter).then_some(request)
 }
 
-/// With `@latest`, `uvx` passes over what is installed. The fetch has taken the latest already.
-fn drop_latest(args: &mut [Template], download: &Download) {
-    let Some(package) = download.request.last() else { return };
-    let latest = format!("{package}@latest");
-    if let Some(argument) = args.iter_mut().find(|argument| argument.as_literal() == Some(&latest))
-    {
-        *argument = Template::literal(package);
+fn asks_for_latest(args: &[Template]) -> bool {
+    args.iter().filter_map(Template::as_literal).any(|word| word.ends_with("@latest"))
+}
+
+/// Whether a server's variable may change what its launcher downloads, or from where.
+fn is_launcher_setting(name: &str) -> bool {
+    match name.to_ascii_uppercase().as_str() {
+        "HOME" | "PATH" => true,
+        "NODE_ENV" => false,
+        name => SETTING_PREFIXES.iter().any(|prefix| name.starts_with(prefix)),
     }
 }

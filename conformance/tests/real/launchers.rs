@@ -43,7 +43,7 @@ impl Registries {
 fn agent() -> Value {
     let servers = json!({
         "vianpx": { "command": "npx", "args": ["-y", "zebra"] },
-        "viauvx": { "command": "uvx", "args": ["zebra@latest"] },
+        "viauvx": { "command": "uvx", "args": ["zebra"] },
     });
     json!({ "mcp_servers": servers })
 }
