@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use astrabox::home::{Action, Owner};
 use astrabox::program::{Layout, Registry};
@@ -155,11 +155,12 @@ async fn a_mount_holds_only_its_agents_content_and_two_callers_share_no_file() {
 
 #[tokio::test]
 async fn a_mount_that_has_lost_or_changed_a_file_is_mended() {
-    let damages: [fn(&Path); 4] = [
+    let damages: [fn(&Path); 5] = [
         |file| std::fs::write(file, "two\n").unwrap(),
         |file| std::fs::remove_file(file).unwrap(),
         |file| std::fs::set_permissions(file, PermissionsExt::from_mode(0o600)).unwrap(),
         |file| std::fs::remove_dir_all(file.ancestors().nth(4).unwrap()).unwrap(),
+        |file| std::fs::remove_dir_all(file.ancestors().nth(5).unwrap()).unwrap(),
     ];
     let linked = Linked::new();
     let (_, mount) = linked.install(&agent("pi")).await;
@@ -233,7 +234,9 @@ async fn pruning_spares_what_is_leased_or_was_just_used_and_frees_all_the_rest()
     assert_eq!((&*lease.holder, &lease.mount), ("two/../x", &mount_of(&leased)));
     assert_eq!(Vec::from_iter(snapshot(&lease.mount).into_values()), [skill("b")]);
 
+    std::fs::File::open(&lease.mount).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     store.release("two/../x").unwrap();
+    assert_eq!(prune(Duration::from_secs(3600)), (0, 1));
     assert_eq!(prune(Duration::ZERO), (1, 0));
     assert!(snapshot(store.directory()).into_values().all(|content| content.is_empty()));
 }
@@ -278,12 +281,34 @@ async fn a_sandbox_that_lacks_the_mount_of_a_guard_does_not_start() {
     assert!(linked.prepare(&agent("claude-code")).await.plan().sandbox.commands.is_empty());
     let hooks =
         json!({ "PreToolUse": [{ "hooks": [{ "type": "command", "command": "exit 2" }] }] });
-    linked.edit_source("kit/hooks/hooks.json", &json!({ "hooks": hooks }).to_string());
+    let plugins = ["kit", "other"];
+    for plugin in plugins {
+        let text = json!({ "hooks": hooks }).to_string();
+        linked.edit_source(&format!("{plugin}/hooks/hooks.json"), &text);
+    }
 
-    linked.install(&agent("claude-code")).await;
-    let plugin = linked.world.home.join(".claude/astrabox/plugins/kit").read_link().unwrap();
-    let commands = &linked.prepare(&agent("claude-code")).await.plan().sandbox.commands.clone();
-    assert_eq!(*commands, [["test", "-d", plugin.to_str().unwrap()]]);
+    let agent = json!({ "program": "claude-code", "packages": ["./source/kit", "./source/other"] });
+    linked.install(&agent).await;
+    let checks = plugins.map(|plugin| {
+        let link = linked.world.home.join(".claude/astrabox/plugins").join(plugin);
+        ["test", "-d", link.read_link().unwrap().to_str().unwrap()].map(str::to_owned)
+    });
+    assert_eq!(linked.prepare(&agent).await.plan().sandbox.commands, checks);
+}
+
+#[tokio::test]
+async fn a_skill_that_two_programs_of_a_home_load_is_copied() {
+    let mut linked = Linked::new();
+    let skill = linked.world.home.join(".agents/skills/b");
+    linked.install(&only_b()).await;
+    assert!(skill.is_symlink());
+
+    for (program, is_linked) in [("codex", false), ("pi", true), ("codex", true)] {
+        linked.link(is_linked);
+        let agent = json!({ "program": program, "skills": ["./source/b"] });
+        assert!(linked.install(&agent).await.0.diagnostics.is_empty());
+        assert!(skill.symlink_metadata().unwrap().is_dir());
+    }
 }
 
 #[tokio::test]
@@ -293,6 +318,15 @@ async fn a_store_or_its_mount_in_the_home_is_refused() {
     linked.link(true);
     assert_eq!(linked.world.install(&only_b()).await.unwrap_err()[0].code, Code::InvalidRequest);
     assert_eq!(snapshot(&linked.world.home), BTreeMap::new());
+
+    let home = linked.world.home.clone();
+    std::os::unix::fs::symlink(linked.world.root.path(), home.join("out")).unwrap();
+    for (path, is_refused) in [("out/store", true), ("../store", false)] {
+        linked.store = LinkStore::new(home.join(path)).unwrap();
+        linked.link(true);
+        assert_eq!(linked.world.install(&only_b()).await.is_err(), is_refused, "{path}");
+    }
+    assert!(LinkStore::new(home.join("../missing/../home/store")).is_err());
 
     for path in ["", "/", "mnt", "/a/../b", "/a*", "/a b"] {
         assert!(linked.store.clone().mounted_at(path).is_err(), "{path}");

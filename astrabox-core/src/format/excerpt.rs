@@ -159,6 +159,11 @@ pub fn fuzz_excerpt(text: &str) {
     };
     let part: serde_json::Value = serde_json::from_slice(&excerpt.text(read_at).unwrap()).unwrap();
     assert_eq!(part.get("a"), whole.get("a"));
+    for (key, member) in whole["b"].as_object().into_iter().flatten() {
+        let value = &member["c"];
+        let is_empty = *value == serde_json::json!({}) || *value == serde_json::json!([]);
+        assert!(is_empty || part["b"][key]["c"] == *value);
+    }
 }
 
 #[cfg(test)]

@@ -105,9 +105,9 @@ impl Plan {
     /// An agent could change a store in its home, and read every tenant's content there.
     fn check_store_is_apart(&self, home: &Home) -> Result<(), Diagnostic> {
         let Some(linked) = &self.linked else { return Ok(()) };
-        let directory = linked.store.directory();
-        let real = directory.ancestors().find_map(|existing| existing.canonicalize().ok());
-        if !real.is_some_and(|real| real.starts_with(&home.path)) {
+        // A link in the home that leads out of it is the agent's to move.
+        let mut on_the_way = linked.store.directory().ancestors().flat_map(Path::canonicalize);
+        if !on_the_way.any(|real| real.starts_with(&home.path)) {
             return Ok(());
         }
         let message = "the store is in the home, where the agent could change it";

@@ -56,9 +56,14 @@ impl LinkStore {
     /// Ends all the leases of a holder, and returns how many there were. This blocks.
     pub fn release(&self, holder: &str) -> io::Result<usize> {
         let directory = self.leases_of(holder);
-        let count = entries(&directory)?.len();
+        let leases = entries(&directory)?;
+        for lease in &leases {
+            // Each has been in use until now.
+            let mount = fs::File::open(self.path("mounts").join(lease.file_name()));
+            mount.and_then(|mount| mount.set_modified(SystemTime::now())).or_else(unless_absent)?;
+        }
         fs::remove_dir_all(directory).or_else(unless_absent)?;
-        Ok(count)
+        Ok(leases.len())
     }
 
     /// The names of the mounts that have a lease.

@@ -18,7 +18,7 @@ mod unpack;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 
@@ -59,7 +59,7 @@ impl LinkStore {
     /// The store in a directory, which is created when it is first written. Keep it outside every
     /// home, and outside all else that a sandbox sees.
     pub fn new(directory: impl AsRef<Path>) -> io::Result<Self> {
-        let directory = std::path::absolute(directory)?;
+        let directory = without_parents(std::path::absolute(directory)?)?;
         if directory.to_str().is_none() {
             return Err(io::Error::new(ErrorKind::InvalidFilename, "its path is not UTF-8"));
         }
@@ -116,9 +116,17 @@ impl LinkStore {
     fn create(&self) -> io::Result<fs::File> {
         fs::create_dir_all(&self.directory)?;
         ensure_directory(&self.root(), PASSAGE_MODE)?;
-        ensure_directory(&self.path("mounts"), PASSAGE_MODE)?;
         fs::File::options().create(true).append(true).mode(0o600).open(self.path("lock"))
     }
+}
+
+/// Resolves a path up to its last `..`, so that each of its ancestors is a directory above it.
+fn without_parents(path: PathBuf) -> io::Result<PathBuf> {
+    let is_parent = |above: &&Path| above.ends_with(Component::ParentDir);
+    let Some(start) = path.ancestors().find(is_parent) else { return Ok(path) };
+    let mut resolved = start.canonicalize()?;
+    resolved.extend(path.components().skip(start.components().count()));
+    Ok(resolved)
 }
 
 /// Makes a directory whose parent exists, with this mode whatever the umask is.

@@ -20,7 +20,7 @@ pub struct Pruned {
 }
 
 impl LinkStore {
-    /// Deletes each mount that has no lease, and that no plan has been applied with for this long.
+    /// Deletes each mount that for this long has had no lease, and no plan applied with it.
     /// It reads no home, and is safe while others use the store. This blocks.
     pub fn prune(&self, unused_for: Duration) -> io::Result<Pruned> {
         let lock = match fs::File::options().append(true).open(self.path("lock")) {

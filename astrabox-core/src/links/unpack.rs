@@ -14,7 +14,9 @@ use rustix::fd::AsFd;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use tempfile::NamedTempFile;
 
-use super::{MountContents, ensure_directory, ensure_private_directory, unless_absent};
+use super::{
+    MountContents, PASSAGE_MODE, ensure_directory, ensure_private_directory, unless_absent,
+};
 use crate::files::{FIXED_DATE, File, FileTree};
 
 /// A sandbox's user is seldom the store's owner.
@@ -31,6 +33,7 @@ impl MountContents {
         let directory = self.directory();
         let mount = match fs::File::open(&directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
+                ensure_directory(&self.store.path("mounts"), PASSAGE_MODE)?;
                 ensure_directory(&directory, DIRECTORY_MODE)?;
                 fs::File::open(&directory)?
             }

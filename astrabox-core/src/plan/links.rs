@@ -46,7 +46,7 @@ impl Plan {
             _ => false,
         };
         let mut trees = Vec::new();
-        let mut guarded = None;
+        let mut guarded = Vec::new();
         for item in &self.items {
             for entry in &item.entries {
                 if let Entry::Tree(path, files) = entry
@@ -54,7 +54,7 @@ impl Plan {
                     && files.get("").is_none()
                 {
                     trees.push((path, files));
-                    guarded = guarded.or(item.has_guard.then_some(path));
+                    guarded.extend(item.has_guard.then_some(path));
                 }
             }
         }
@@ -63,10 +63,12 @@ impl Plan {
         }
         let linked = MountContents::new(store, &target.caller, &trees);
         self.sandbox.mounts.push(linked.mount());
-        // Without the mount, a program would pass over the plugin and run on unguarded.
-        if let Some(directory) = guarded.and_then(|path| linked.target_of(path)) {
-            self.sandbox.commands.insert(0, ["test", "-d", directory].map(str::to_owned).into());
-        }
+        // Without the mount, or with an older one, a program would pass over such a plugin and run
+        // on unguarded.
+        let directories = guarded.into_iter().filter_map(|path| linked.target_of(path));
+        let checks =
+            directories.map(|directory| ["test", "-d", directory].map(str::to_owned).into());
+        self.sandbox.commands.splice(..0, checks);
         self.linked = Some(linked.into());
     }
 }

@@ -55,21 +55,12 @@ pub(crate) struct Setting<'a> {
 impl UserFiles<'_> {
     /// The one of a file's candidates that the program reads.
     pub(crate) fn config(self, file: &ConfigFile) -> UserConfig {
-        self.config_in_part(file, &|_, _| true)
-    }
-
-    /// For a JSON file that may be large: only the keys that are `wanted` at their depth count.
-    pub(crate) fn config_in_part(
-        self,
-        file: &ConfigFile,
-        wanted: &dyn Fn(&str, usize) -> bool,
-    ) -> UserConfig {
         for path in file.candidates() {
             let read =
                 self.0.excerpt(path, file).map_or_else(|| self.0.read(path), |text| Ok(Some(text)));
             let mut root = match read {
                 Ok(None) => continue,
-                Ok(Some(bytes)) => parse(file, &bytes, wanted),
+                Ok(Some(bytes)) => parse(file, &bytes),
                 Err(_) => None,
             };
             if let Some(root) = &mut root {
@@ -129,10 +120,16 @@ impl UserFiles<'_> {
     }
 }
 
-fn parse(file: &ConfigFile, bytes: &[u8], wanted: &dyn Fn(&str, usize) -> bool) -> Option<Value> {
+/// Of a file that may be large, only the keys that its excerpt names at their depth are kept.
+fn parse(file: &ConfigFile, bytes: &[u8]) -> Option<Value> {
+    let wanted = |key: &str, depth: usize| {
+        let names =
+            |pattern: &&[&str]| pattern.get(depth).is_some_and(|own| [key, "*"].contains(own));
+        file.excerpt.is_none_or(|patterns| patterns.iter().any(names))
+    };
     let (text, _) = syntax::decode(bytes).ok()?;
     let root = match file.format? {
-        Format::Json => syntax::parse_json_members(text, wanted, limits::DOCUMENT_VALUES),
+        Format::Json => syntax::parse_json_members(text, &wanted, limits::DOCUMENT_VALUES),
         format => format.parse(text),
     };
     let root = root.ok()?;

@@ -36,7 +36,7 @@ impl<'a> Surveyor<'a> {
                 found.state.stat_digest.map(|stat_digest| (address.path.clone(), stat_digest)),
             );
         } else {
-            if !is_same
+            if found.written.as_ref().is_some_and(|written| written.digest != content.digest)
                 && let Some(other) = programs.iter().find(|program| *program != self.plan.program)
             {
                 let message = format!(
@@ -134,9 +134,9 @@ impl<'a> Surveyor<'a> {
             }
             None => {
                 let new = match entry {
-                    Some(Entry::Tree(path, tree)) => {
-                        Some(self.plan.link_at(path).map_or(NewTree::Files(tree), NewTree::Link))
-                    }
+                    Some(Entry::Tree(path, tree)) => Some(
+                        self.link_at(path, address).map_or(NewTree::Files(tree), NewTree::Link),
+                    ),
                     _ => None,
                 };
                 let State { stat_digest, has_user_edits, .. } = state;

@@ -299,7 +299,7 @@ impl<'a> Surveyor<'a> {
             }
             Entry::Tree(path, tree) => {
                 let address = Address { path: self.resolve_parent(path)?, selector: None };
-                let content = Fingerprint::of_tree(tree, self.plan.link_at(path));
+                let content = Fingerprint::of_tree(tree, self.link_at(path, &address));
                 let kind = match item.subject {
                     Subject::Plugin(_) => TreeKind::Plugin,
                     _ => TreeKind::Skill,
@@ -308,6 +308,15 @@ impl<'a> Surveyor<'a> {
                 Ok(Claim { entry, address, content, found })
             }
         }
+    }
+
+    /// What the plan's link at this path points to. A tree that another program of the home loads
+    /// too is copied, since that one's sandbox has another mount, or none.
+    fn link_at(&self, path: &RelPath, address: &Address) -> Option<&'a str> {
+        let record = self.ledger_before.entries.get(address);
+        let mut programs = record.into_iter().flat_map(|record| &record.programs);
+        let is_shared = programs.any(|program| program != self.plan.program);
+        self.plan.link_at(path).filter(|_| !is_shared)
     }
 
     /// The addresses that this program had, and that its plan no longer takes.

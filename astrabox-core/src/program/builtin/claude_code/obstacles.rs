@@ -97,12 +97,7 @@ fn all_members(object: &Value, fits: fn(&Value) -> bool) -> bool {
 
 /// `.claude.json`, in which Claude Code keeps each project's history too.
 fn in_state_file(home: &mut Inspection<'_>) {
-    let is_wanted = |key: &str, depth| match depth {
-        0 => matches!(key, "env" | "projects"),
-        2 => matches!(key, "disabledMcpServers" | "mcpServers"),
-        _ => depth == 1,
-    };
-    let state = home.files.config_in_part(&servers(home.layout), &is_wanted);
+    let state = home.files.config(&servers(home.layout));
     if let Some(variable) = moves_settings(home, &state.at(&["env"])) {
         voids_settings(home, &variable);
     }
