@@ -264,3 +264,27 @@ async fn a_text_can_still_find_a_skill_file_that_is_no_skill_or_that_was_moved()
     let command = installed.values().find(|text| text.contains("Read `guides")).unwrap();
     assert!(command.contains("installed as `SKILL.nested.md`"), "{command}");
 }
+
+#[tokio::test]
+async fn a_command_of_a_plugin_for_copilot_is_a_skill_there_too() {
+    let files = [
+        ("plugin.json", json!({ "name": "kit" }).to_string()),
+        ("commands/ship.md", "Ship.".into()),
+    ];
+    let world = World::with_source(&files);
+    let report = world.install(&agent("copilot-cli")).await.unwrap();
+    assert_eq!(report.plugins[0].parts[0].installed_as.as_deref(), Some("kit-ship"));
+    assert!(world.read(".copilot/astrabox/plugins/kit/skills/kit-ship/SKILL.md").contains("Ship."));
+}
+
+#[tokio::test]
+async fn servers_in_another_formats_file_and_tools_of_another_program_are_reported() {
+    let schema = "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json";
+    let world = World::with_source(&[
+        ("plugin.json", json!({ "$schema": schema, "name": "kit" }).to_string()),
+        (".mcp.json", json!({ "box": { "command": "serve" } }).to_string()),
+        ("agents/red.md", "---\ntools: [read/readFile, read/problems]\n---\nRead.".into()),
+    ]);
+    let line = world.install(&agent("claude-code")).await.unwrap().plugins[0].to_string();
+    assert!(line.contains("no read/problems") && line.contains("Left out: `.mcp.json`"), "{line}");
+}

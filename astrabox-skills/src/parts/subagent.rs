@@ -15,6 +15,9 @@ pub(crate) const KEYS: &[&str] =
 
 const READING_TOOLS: [&str; 6] = ["Read", "Grep", "Glob", "WebFetch", "WebSearch", "Skill"];
 const CHANGING_TOOLS: [&str; 3] = ["Bash", "Write", "Edit"];
+/// Before a `/`, any other word names an MCP server.
+const COPILOT_TOOL_SETS: [&str; 7] =
+    ["agent", "edit", "execute", "read", "search", "vscode", "web"];
 
 /// `file_name` is the name that the subagent has by its place.
 pub(crate) fn read(
@@ -97,20 +100,17 @@ fn listed_tools(file: &Markdown<'_>, key: &str, format: PluginFormat) -> Option<
 
 /// A name that nothing here knows stays as it is, and no program is given that tool.
 fn as_claude_names(name: &str, format: PluginFormat) -> Vec<String> {
-    let groups: &[&str] = match (format, name) {
-        (PluginFormat::Copilot, "read" | "codebase") => &["Read"],
-        (PluginFormat::Copilot, "search") => &["Grep", "Glob"],
-        (PluginFormat::Copilot, "edit" | "editFiles" | "edit/editFiles") => &["Edit", "Write"],
-        (PluginFormat::Copilot, "execute" | "shell" | "runCommands") => &["Bash"],
-        (PluginFormat::Copilot, "web" | "fetch" | "web/fetch") => &["WebFetch"],
-        (PluginFormat::Copilot, "agent") => &["Agent"],
-        _ => &[],
-    };
-    if !groups.is_empty() {
-        return groups.iter().map(ToString::to_string).collect();
+    // The standard has no subagents. Those in such plugins are written for Copilot.
+    let format = if format == PluginFormat::AgentPlugins { PluginFormat::Copilot } else { format };
+    if format == PluginFormat::Copilot
+        && let Some(tools) = copilot_tools(name)
+    {
+        return tools.iter().map(ToString::to_string).collect();
     }
     let server_and_tool = match format {
-        PluginFormat::Copilot => name.split_once('/'),
+        PluginFormat::Copilot => {
+            name.split_once('/').filter(|(set, _)| !COPILOT_TOOL_SETS.contains(set))
+        }
         PluginFormat::Gemini => name.strip_prefix("mcp_").and_then(|rest| rest.split_once('_')),
         _ => None,
     };
@@ -118,6 +118,21 @@ fn as_claude_names(name: &str, format: PluginFormat) -> Vec<String> {
         Some((server, tool)) => format!("mcp__{server}__{tool}"),
         None => claude_tool_name(format, name).unwrap_or(name).to_owned(),
     }]
+}
+
+/// What a set of tools, or a tool of Copilot's in VS Code, is on Claude Code.
+fn copilot_tools(name: &str) -> Option<&'static [&'static str]> {
+    Some(match name {
+        "read" | "read/readFile" | "codebase" => &["Read"],
+        "search" | "search/codebase" => &["Grep", "Glob"],
+        "search/textSearch" => &["Grep"],
+        "search/fileSearch" | "search/listDirectory" => &["Glob"],
+        "edit" | "editFiles" | "edit/editFiles" => &["Edit", "Write"],
+        "execute" | "execute/runInTerminal" | "shell" | "runCommands" => &["Bash"],
+        "web" | "fetch" | "web/fetch" => &["WebFetch"],
+        "agent" | "agent/runSubagent" => &["Agent"],
+        _ => return None,
+    })
 }
 
 #[cfg(test)]
@@ -144,6 +159,11 @@ mod tests {
             ),
             ("readonly: true", PluginFormat::Cursor, "Read Grep Glob WebFetch WebSearch Skill"),
             ("tools: [search, github/*]", PluginFormat::Copilot, "Grep Glob mcp__github__*"),
+            (
+                "tools: [read/readFile, execute/runInTerminal, read/problems, github/x]",
+                PluginFormat::AgentPlugins,
+                "Read Bash read/problems mcp__github__x",
+            ),
             ("tools: [read_file, mcp_a_b_c]", PluginFormat::Gemini, "Read mcp__a__b_c"),
         ] {
             assert_eq!(tools_of(head, format).as_deref(), Some(tools), "{head}");

@@ -35,8 +35,17 @@ impl Reading<'_> {
             }
             self.plugin.servers.push(server);
         }
+        let read_files = self.server_files();
         self.plugin.manifest.remove("mcpServers");
         for path in [".mcp.json", ".github/mcp.json", "mcp.json"] {
+            // Beside a list that is read, it is the same one for another program.
+            let is_unread = self.plugin.files.get(path).is_some()
+                && self.plugin.servers.is_empty()
+                && !read_files.iter().any(|read| read == path);
+            if is_unread {
+                let why = "the plugin's format has its servers elsewhere";
+                self.plugin.extras.push(PluginExtra::faulty(format!("`{path}`"), why));
+            }
             self.plugin.files.remove(path);
         }
         Ok(())

@@ -27,6 +27,7 @@ impl Fitting {
             if let Some(why) = extra.fault.clone().or((!is_own_format).then_some(lacking)) {
                 part.leave_out(&why);
                 if extra.is_restriction {
+                    let why = extra.fault.as_deref().unwrap_or("only its own program has that");
                     self.failed_restriction =
                         Some(format!("its {} can't take effect: {why}", extra.name));
                 }
@@ -141,7 +142,9 @@ impl Fitting {
                 self.renamed_part(PartKind::Command, &own_name, &name, program, Subject::Command);
             let found = self.rehearse(writer, |draft| writer.program.command(&command, draft));
             let has_own_names = program.plugins.prefixes.contains(&PartKind::Command);
-            if part.take_in(&found) && (has_own_names || writer.taken.commands.insert(name.clone()))
+            if program.parts.contains(&PartKind::Command)
+                && part.take_in(&found)
+                && (has_own_names || writer.taken.commands.insert(name.clone()))
             {
                 command.name = name;
                 self.plugin.parts.commands.push(Listed { value: command, pointer });

@@ -25,6 +25,13 @@ pub(super) fn subagent_file(subagent: &Subagent, draft: &mut Draft<'_>) -> File 
         Some(model) if ALIASES.contains(&model) || model.starts_with("claude") => Some(model),
         _ => draft.subagent_model(subagent),
     };
+    // Each of Claude Code's own tools has a capital.
+    let is_foreign =
+        |tool: &&str| tool.starts_with(char::is_lowercase) && !tool.starts_with("mcp__");
+    let foreign = Vec::from_iter(tools.iter().flatten().map(String::as_str).filter(is_foreign));
+    if !foreign.is_empty() {
+        draft.differs(&format!("gives the subagent no {}", foreign.join(", ")));
+    }
     let fields = [
         ("name", json!(name)),
         ("description", json!(description)),
