@@ -10,7 +10,7 @@ use testkit::git::{GitServer, Options};
 use crate::measure::binary;
 use crate::repositories::{Repository, SHAPES};
 
-const PROFILE: &str = r#"{"networking": {"allowed_hosts": ["127.0.0.1"]}}"#;
+const PROFILE: &str = r#"{"networking": {"allowed_hosts": ["127.0.0.1"]}, "registries": {"npm": "http://127.0.0.1:1"}}"#;
 
 pub struct Bench {
     pub git: GitServer,

@@ -14,9 +14,11 @@ mod relay;
 mod repositories;
 mod scale;
 mod servers;
+mod service;
 mod table;
 mod update;
 mod warm;
+mod whole;
 
 use std::path::PathBuf;
 
@@ -50,6 +52,7 @@ enum Part {
     Others,
     Scale,
     Update,
+    Whole,
     /// It comes last, since its 200 homes keep the disk busy for a while.
     Warm,
 }
@@ -77,6 +80,7 @@ fn main() {
             Part::Update => update::run(&bench, &mut table),
             Part::Others => others::run(&bench, &mut table),
             Part::Scale => scale::run(&bench, &mut table),
+            Part::Whole => whole::run(&bench, &mut table),
             Part::Warm => warm::run(&bench, &mut table),
         }
     }

@@ -1,20 +1,18 @@
-//! What has no peer: checking, archives, the broker, the service and the command's start.
+//! What has no peer: checking, archives, the broker, a sandbox, a claim and the command's start.
 
-use std::cell::Cell;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use astrabox::mcp::Credential;
 use astrabox::mcp::broker::{Broker, BrokerServer, Ranking, Settings, Tool};
 use astrabox::{Agent, AstraBox, Document};
 use serde_json::{Value, json};
-use testkit::Running;
-use testkit::client::{first_line, send};
 use testkit::http::Server;
 use tokio::runtime::Runtime;
 
 use crate::bench::{Bench, astrabox, context};
 use crate::measure::{self, binary, median_of, milliseconds};
+use crate::service::Service;
 use crate::table::Table;
 
 pub fn run(bench: &Bench, table: &mut Table) {
@@ -27,7 +25,8 @@ pub fn run(bench: &Bench, table: &mut Table) {
     checking(&desk, &agent, table);
     ranking(table);
     broker(&agent, table);
-    service(&desk, &agent, table);
+    sandbox(bench, table);
+    claim(&desk, table);
 }
 
 fn time<T>(table: &mut Table, work: &str, job: impl Fn() -> T) {
@@ -83,35 +82,14 @@ fn broker(agent: &Value, table: &mut Table) {
     });
 }
 
-fn service(desk: &Path, agent: &Value, table: &mut Table) {
-    let mut command = Command::new(binary("astrabox-service"));
-    command.current_dir(desk).stdout(Stdio::piped()).stderr(Stdio::null()).envs([
-        ("ASTRABOX_PORT", "0"),
-        ("ASTRABOX_TOKEN", "t"),
-        ("ASTRABOX_DATA", "."),
-        ("ASTRABOX_PROFILE", "profile.json"),
-    ]);
-    let mut service = Running(command.spawn().unwrap());
-    let url = first_line(&mut service.0).replace("Listening on ", "") + "/agents/a";
-    let call = |method, path: &str, header: &str, body: &str| {
-        let headers = ["Authorization: Bearer t", header];
-        let response = send(method, &format!("{url}{path}"), &headers, body);
-        assert!(response.status < 300);
-        response.bytes()
-    };
+fn sandbox(bench: &Bench, table: &mut Table) {
+    let desk = bench.desk(&bench.large_agent());
+    let run = |line| measure::run(astrabox(&desk, line).args(["--", "true"]));
+    time(table, "`astrabox run` of `true`, with 11 MB of Skills", || run("run"));
+    time(table, "the same, linked", || run("run --store store"));
+}
 
-    call("PUT", "", "Accept: */*", &agent.to_string());
-    let version = Cell::new(1);
-    time(table, "the service: save", || {
-        let based_on = version.replace(version.get() + 1);
-        call("PUT", "", &format!("If-Match: \"{based_on}\""), &agent.to_string())
-    });
-    for (work, method, path) in [
-        ("inspect", "GET", ""),
-        ("egress", "GET", "/egress"),
-        ("reprepare", "POST", "/reprepare"),
-        ("claim 11 MB, back to back", "POST", "/claim"),
-    ] {
-        time(table, &format!("the service: {work}"), || call(method, path, "Accept: */*", ""));
-    }
+fn claim(desk: &Path, table: &mut Table) {
+    let service = Service::start(desk);
+    time(table, "the service: claim 11 MB, back to back", || service.call("POST", "/claim"));
 }

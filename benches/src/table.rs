@@ -7,6 +7,8 @@ pub struct Table {
     pub comparisons: Vec<Comparison>,
     /// Work that has no peer, each with its result.
     notes: Vec<(String, String)>,
+    /// Work with its milliseconds at the usual size, and at ten times that.
+    growth: Vec<(String, f64, f64)>,
 }
 
 /// What one piece of work costs us, and a peer. Less is better.
@@ -29,6 +31,10 @@ impl Table {
 
     pub fn note(&mut self, work: impl Into<String>, result: String) {
         self.notes.push((work.into(), result));
+    }
+
+    pub fn add_growth(&mut self, work: String, usual: f64, tenfold: f64) {
+        self.growth.push((work, usual, tenfold));
     }
 }
 
@@ -71,6 +77,10 @@ impl fmt::Display for Table {
         writeln!(f, "\n| work | result |\n| --- | --- |")?;
         for (work, result) in &self.notes {
             writeln!(f, "| {work} | {result} |")?;
+        }
+        writeln!(f, "\n| work | usual | ten times |\n| --- | --- | --- |")?;
+        for (work, usual, tenfold) in &self.growth {
+            writeln!(f, "| {work} | {usual:.1} ms | {tenfold:.1} ms |")?;
         }
         Ok(())
     }
