@@ -150,9 +150,9 @@ async fn a_server_that_asks_uvx_for_the_latest_is_fetched_and_written_as_it_is()
 }
 
 #[tokio::test]
-async fn a_variable_that_only_starts_like_home_or_path_is_no_launchers() {
+async fn a_variable_that_only_starts_like_a_launchers_changes_nothing() {
     let mut server = launching("npx -y server");
-    server["env"] = json!({ "HOMEASSISTANT_URL": "x", "PATH_TO_DB": "y" });
+    server["env"] = json!({ "HOMEASSISTANT_URL": "x", "PATH_TO_DB": "y", "NODE_RED_URL": "z" });
     assert_eq!(fetches(&world(), &agent(&server)).await.len(), 1);
 }
 

@@ -142,10 +142,12 @@ fn ensure_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(PRIVATE_MODE).create(path)
 }
 
-/// The entries of a directory. One that doesn't exist has none.
+/// The entries of a directory. One that doesn't exist has none, and nor has a stray file.
 fn entries(directory: &Path) -> io::Result<Vec<fs::DirEntry>> {
     match fs::read_dir(directory) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(Vec::new())
+        }
         listed => listed?.collect(),
     }
 }

@@ -25,7 +25,7 @@ const UV_TOOLS: &str = "UV_TOOL_DIR";
 const UV_BYTECODE: &str = "UV_COMPILE_BYTECODE";
 
 /// How the names of launchers' own variables start.
-const SETTING_PREFIXES: [&str; 5] = ["NPM_", "NODE_", "UV_", "PIP_", "XDG_"];
+const SETTING_PREFIXES: [&str; 4] = ["NPM_", "UV_", "PIP_", "XDG_"];
 /// Sets `$limit` to the words that end a command after five minutes, if the sandbox has them.
 const FIND_LIMIT: &str = "limit=; command -v timeout >/dev/null && limit='timeout 300'; ";
 /// What `timeout` then exits with: GNU's, and BusyBox's.
@@ -164,8 +164,8 @@ impl Download {
             Ecosystem::Pypi => {
                 let uv_beside_uvx = quoted(self.command.trim_end_matches('x'));
                 format!(
-                    "{UV_TOOLS}={directory} UV_TOOL_BIN_DIR={directory}.bin {UV_BYTECODE}=1 $limit \
-                     {uv_beside_uvx} tool install --quiet --upgrade {request}"
+                    "{UV_TOOLS}={directory} UV_TOOL_BIN_DIR={directory}.bin {UV_BYTECODE}=1 \
+                     UV_HTTP_RETRIES=0 $limit {uv_beside_uvx} tool install --quiet --upgrade {request}"
                 )
             }
         };
@@ -262,8 +262,7 @@ fn asks_for_latest(args: &[Template]) -> bool {
 /// Whether a server's variable may change what its launcher downloads, or from where.
 fn is_launcher_setting(name: &str) -> bool {
     match name.to_ascii_uppercase().as_str() {
-        "HOME" | "PATH" => true,
-        "NODE_ENV" => false,
+        "HOME" | "PATH" | "NODE_OPTIONS" | "NODE_PATH" | "NODE_AUTH_TOKEN" => true,
         name => SETTING_PREFIXES.iter().any(|prefix| name.starts_with(prefix)),
     }
 }

@@ -120,9 +120,9 @@ pub(crate) enum StoreAction {
         #[arg(long, value_name = "DIR")]
         store: PathBuf,
     },
-    /// End the leases of a home that is gone
+    /// End the leases of a holder, such as a home that is gone
     Release {
-        /// The name that `list` shows
+        /// The name that `list` shows, or a home's path
         holder: String,
         /// The store
         #[arg(long, value_name = "DIR")]
@@ -269,7 +269,7 @@ pub(crate) struct Prepare {
     pub layer: bool,
     /// The holder of the lease that keeps the store from pruning what the home needs [default: the
     /// whole path of the home or the tar]
-    #[arg(long, value_name = "NAME", requires = "store")]
+    #[arg(long, value_name = "NAME", requires = "store", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub lease: Option<String>,
 }
 

@@ -11,7 +11,7 @@ use crate::files;
 
 #[derive(Args, Clone)]
 pub(crate) struct LockFile {
-    /// Keep branches at the commits in this file; it is read if it exists, and written
+    /// Keep branches at the commits in this file, which prepare, run, update and egress write
     #[arg(long, value_name = "FILE")]
     lock: Option<PathBuf>,
     /// Never write the lock, and fail if it lacks a source

@@ -121,7 +121,7 @@ impl<'a> Job<'a> {
             // Only an offline run leaves a task open.
             Ok(Ok(())) => Failure::permanent(
                 "it is not in the cache at a known pin, and the network is turned off",
-                "go online; once a source is prepared and locked, it needs no network",
+                "go online; once a source is prepared and locked, only moving it needs a network",
             ),
         };
         self.share_with_fleet().await;

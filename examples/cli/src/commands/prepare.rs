@@ -1,7 +1,7 @@
 //! `astrabox prepare`, and its preview `astrabox plan`.
 
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use astrabox::home::Change;
 use astrabox::{Diagnostic, Diagnostics, Home, Prepared, RelPath, Report};
@@ -71,8 +71,7 @@ fn lease_holder(options: &Prepare, destination: &Destination<'_>) -> Result<Stri
     match (&options.lease, destination) {
         (Some(name), _) => Ok(name.clone()),
         (None, Destination::Home(path) | Destination::TarFile(path)) => {
-            let whole = std::path::absolute(path).map_err(|error| unusable_home(path, error))?;
-            Ok(PathBuf::from_iter(whole.components()).to_string_lossy().into_owned())
+            Ok(super::store::holder_of(path))
         }
         (None, Destination::TarToStdout) if options.store.store.is_some() => {
             let message = "a tar without a path gives its lease on the store no name";

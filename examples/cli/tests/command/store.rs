@@ -33,7 +33,9 @@ fn a_home_keeps_its_mount_until_it_is_released() {
     let holder = desk.0.path().canonicalize().unwrap().join("home");
     assert_eq!(desk.json("store list --store store")["leases"][0]["holder"], json!(holder));
     assert_eq!(desk.code("store release another --store store"), 1);
-    assert_eq!(desk.code(&format!("store release {} --store store", holder.display())), 0);
+    assert_eq!(desk.code(&format!("{PREPARE} --home store/../home --store-path /opt/x")), 0);
+    std::fs::remove_dir_all(holder).unwrap();
+    assert_eq!(desk.json("store release home/ --store store")["released"], 1);
     assert_eq!(desk.json("store prune --store store --keep-hours 1")["store"]["kept"], 1);
     assert_eq!(desk.json("store prune --store store")["store"]["deleted"], 1);
     assert!(!mount.exists());
