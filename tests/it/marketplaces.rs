@@ -217,6 +217,7 @@ async fn a_servers_host_comes_from_the_agents_env_or_else_from_its_default() {
     let servers = json!({
         "a": { "type": "http", "url": "${A_URL:-https://mcp.example.com/mcp}" },
         "b": { "type": "http", "url": "https://${REGION}.example.com/${TEAM}" },
+        "c": { "type": "http", "url": "https://${DOMAIN:-not-setup}/mcp" },
     });
     let world = World::with_source(&[(".mcp.json", servers.to_string())]);
     let urls_with = async |env: Value| {
@@ -227,7 +228,12 @@ async fn a_servers_host_comes_from_the_agents_env_or_else_from_its_default() {
     };
     let (urls, warnings) = urls_with(json!({})).await;
     assert_eq!(urls, json!(["https://mcp.example.com/mcp"]));
-    assert!(warnings.contains("its host needs `REGION` in the Agent's `env`"), "{warnings}");
+    for variable in ["REGION", "DOMAIN"] {
+        assert!(
+            warnings.contains(&format!("its host needs `{variable}` in the Agent's")),
+            "{warnings}"
+        );
+    }
     let (urls, _) = urls_with(json!({ "A_URL": "https://github.com/x", "REGION": "git" })).await;
     assert_eq!(urls, json!(["https://github.com/x", "https://git.example.com/${TEAM}"]));
 }

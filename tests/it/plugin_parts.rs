@@ -288,3 +288,33 @@ async fn servers_in_another_formats_file_and_tools_of_another_program_are_report
     let line = world.install(&agent("claude-code")).await.unwrap().plugins[0].to_string();
     assert!(line.contains("no read/problems") && line.contains("Left out: `.mcp.json`"), "{line}");
 }
+
+#[tokio::test]
+async fn a_skill_whose_frontmatter_has_no_description_is_one_for_users() {
+    let text = "---\ndisable-model-invocation: false\nmodel: haiku\n---\nLook it up.\n";
+    let world =
+        World::with_source(&[(MANIFEST, r#"{"name": "kit"}"#), ("skills/s/SKILL.md", text)]);
+    world.install(&agent("claude-code")).await.unwrap();
+    let written = world.read(".claude/astrabox/plugins/kit/skills/s/SKILL.md");
+    for line in ["description: \"Look it up.\"", "disable-model-invocation: true", "model: haiku"] {
+        assert!(written.lines().any(|written| written == line), "{written}");
+    }
+}
+
+#[tokio::test]
+async fn an_option_that_a_server_gets_empty_and_a_field_that_is_wrong_are_named() {
+    let manifest = json!({ "name": "kit", "userConfig": { "token": { "type": "string" } } });
+    let servers = json!({
+        "box": { "command": "serve", "args": ["${user_config.token}"] },
+        "odd": { "type": "url", "url": "https://mcp.example.com" },
+    });
+    let world =
+        World::with_source(&[(MANIFEST, manifest.to_string()), (".mcp.json", servers.to_string())]);
+    let mut agent = agent("claude-code");
+    let warnings = world.prepare(&agent).await.unwrap().warnings().to_string();
+    assert!(warnings.contains("option `token` of the server box empty"), "{warnings}");
+    assert!(warnings.contains("at /type, "), "{warnings}");
+
+    agent["packages"][0]["config"] = json!({ "kit": { "token": "" } });
+    assert!(!world.prepare(&agent).await.unwrap().warnings().to_string().contains("`token`"));
+}

@@ -1,6 +1,6 @@
 //! A plugin's `userConfig`. Its values are filled in here, for every program alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use astrabox_core::agent::Template;
 use astrabox_core::diagnostic::{Code, Invalid};
@@ -12,8 +12,12 @@ use crate::failure::Failure;
 
 const REFERENCE: &str = "${user_config.";
 
-/// Each option's value, or `None` for one that is required and not given.
-pub(super) struct Options(BTreeMap<String, Option<Template>>);
+pub(super) struct Options {
+    /// Each option's value, or `None` for one that is required and not given.
+    values: BTreeMap<String, Option<Template>>,
+    /// Those that are empty because they have no default, and are not given.
+    left_empty: BTreeSet<String>,
+}
 
 impl Options {
     /// `given` is the plugin's entry in its package's `config`.
@@ -22,12 +26,16 @@ impl Options {
         given: Option<&BTreeMap<String, Template>>,
     ) -> Result<Self, Failure> {
         let mut values = BTreeMap::new();
+        let mut left_empty = BTreeSet::new();
         for (key, option) in
             declared.iter().filter_map(Value::as_object).flatten().take(limits::SERVER_VALUES)
         {
             let default = match &option["default"] {
                 Value::Null if option["required"] == true => None,
-                Value::Null => Some(String::new()),
+                Value::Null => {
+                    left_empty.insert(key.clone());
+                    Some(String::new())
+                }
                 Value::String(text) => Some(text.replace('\0', "")),
                 other => Some(other.to_string()),
             };
@@ -40,13 +48,22 @@ impl Options {
                 return Err(Failure::Other(Code::InvalidRequest, Invalid::new(message, help)));
             }
             values.insert(key.clone(), Some(value.clone()));
+            left_empty.remove(key);
         }
-        Ok(Self(values))
+        Ok(Self { values, left_empty })
+    }
+
+    /// The options that a text refers to, and that nobody has given a value.
+    pub(super) fn left_empty_in(&self, text: &str) -> BTreeSet<&str> {
+        let references = text
+            .match_indices(REFERENCE)
+            .filter_map(|(start, _)| reference_at_start(&text[start..]));
+        references.filter_map(|(key, _)| self.left_empty.get(key)).map(String::as_str).collect()
     }
 
     /// The variables in which a hook finds the options.
     pub(super) fn variables(&self) -> BTreeMap<String, Template> {
-        self.0
+        self.values
             .iter()
             .filter_map(|(key, value)| Some((variable_name(key), value.clone()?)))
             .collect()
@@ -54,7 +71,7 @@ impl Options {
 
     /// A server's value with its options. Fails with one that has no value.
     pub(super) fn fill_server_value(&self, text: &str) -> Result<String, Failure> {
-        replace(text, |key| match self.0.get(key) {
+        replace(text, |key| match self.values.get(key) {
             Some(Some(value)) => Ok(value.to_string()),
             _ => Err(Failure::content(
                 format!("it needs the option `{key}` in the package's `config`"),
@@ -65,7 +82,7 @@ impl Options {
 
     /// A prompt with its options. One that has no value stays as it is.
     pub(super) fn fill_prompt(&self, text: &str) -> Result<String, Failure> {
-        replace(text, |key| match self.0.get(key) {
+        replace(text, |key| match self.values.get(key) {
             Some(Some(value)) => Ok(value.unmarked()),
             _ => Ok(format!("{REFERENCE}{key}}}")),
         })

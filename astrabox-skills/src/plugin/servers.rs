@@ -17,6 +17,12 @@ impl Reading<'_> {
     /// The servers leave the manifest and the usual files, as each program gets them written anew.
     pub(super) fn read_servers(&mut self) -> Result<(), Failure> {
         for (name, entry) in self.server_entries()? {
+            for option in self.options.left_empty_in(&entry.to_string()) {
+                self.repairs.push(format!(
+                    "left the option `{option}` of the server {name} empty, as the package's \
+                     `config` doesn't give it"
+                ));
+            }
             let read = self.read_server(&name, entry);
             let Some(Some(server)) = self.or_report(&format!("server {name}"), read)? else {
                 continue;
@@ -108,8 +114,11 @@ impl Reading<'_> {
         });
         let (server, problems) = read.unwrap_or_else(|problem| (None, problem.into()));
         let Some(mut server) = server else {
-            let why = problems.first().map_or("", |problem| &problem.message);
-            return Err(Failure::content(why, "correct it"));
+            let why = problems.first().map(|problem| match problem.path.to_string().as_str() {
+                "" => problem.message.clone(),
+                field => format!("at {field}, {}", problem.message),
+            });
+            return Err(Failure::content(why.unwrap_or_default(), "correct it"));
         };
         server.transport.fill_own_variables().map_err(Failure::Content)?;
         server.origin = Origin::new(OriginKind::Plugin, self.plugin.origin.clone());
@@ -140,17 +149,23 @@ impl Reading<'_> {
     fn fill_host(&self, url: &mut String) -> Result<(), Failure> {
         let env = &self.fetched.request().env;
         let lookup = |name: &str| Some(env.get(name)?.as_literal()?.to_owned());
+        let needs = |name: &str| {
+            Failure::content(format!("its host needs `{name}` in the Agent's `env`"), "give it")
+        };
         while url.parse::<UrlTemplate>().is_err() {
             let Ok(template) = url.parse::<Template>() else { break };
             let Some(variable) = template.variables().next() else { break };
             let Some(value) = variable.value(&lookup).filter(|value| !value.contains('$')) else {
-                let name = &variable.name;
-                let message = format!("its host needs `{name}` in the Agent's `env`");
-                return Err(Failure::content(message, "give it"));
+                return Err(needs(&variable.name));
             };
             self.fetched.budget.spend(Cost::RewrittenBytes, (url.len() + value.len()) as u64)?;
             let Some((before, rest)) = url.split_once("${") else { break };
             let Some((_, after)) = rest.split_once('}') else { break };
+            let is_whole_host =
+                before.ends_with("://") && (after.is_empty() || after.starts_with('/'));
+            if is_whole_host && lookup(&variable.name).is_none() && is_placeholder(&value) {
+                return Err(needs(&variable.name));
+            }
             *url = format!("{before}{value}{after}");
         }
         Ok(())
@@ -189,4 +204,9 @@ impl Reading<'_> {
                 .for_each(anchor);
         }
     }
+}
+
+/// Whether a host's default only says that there is none yet, as `not-setup` does.
+fn is_placeholder(host: &str) -> bool {
+    !host.contains(['.', ':']) && host != "localhost"
 }

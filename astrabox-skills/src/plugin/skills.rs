@@ -87,7 +87,7 @@ impl Reading<'_> {
         by_folder.filter(is_free).unwrap_or_else(|| usual.join(&name.into()))
     }
 
-    /// Claude Code takes a plugin's Skill without frontmatter as a command for users, and other
+    /// Claude Code takes a plugin's Skill without a description as a command for users, and other
     /// programs skip it. It gets frontmatter that says so, with its first line as its description.
     fn describe_skill(&mut self, directory: &RelPath) -> Result<(), Failure> {
         let path = directory.child("SKILL.md").map_err(Failure::Content)?;
@@ -96,16 +96,9 @@ impl Reading<'_> {
             return Ok(());
         };
         let bytes = file.read()?;
-        let Ok(body) = str::from_utf8(&bytes) else { return Ok(()) };
-        let has_frontmatter = body.trim_start_matches('\u{feff}').trim_start().starts_with("---");
-        let Some(description) = command::first_line(body).filter(|_| !has_frontmatter) else {
-            return Ok(());
-        };
-        let fields =
-            [("description", description.into()), ("disable-model-invocation", true.into())];
-        let text = with_frontmatter(&fields, body);
+        let Some(text) = str::from_utf8(&bytes).ok().and_then(described) else { return Ok(()) };
         self.plugin.files.insert(path, File::new(text));
-        self.repairs.push(format!("gave `{directory}` frontmatter, as a Skill for users only"));
+        self.repairs.push(format!("gave `{directory}` a description, as a Skill for users only"));
         Ok(())
     }
 
@@ -234,6 +227,21 @@ impl Reading<'_> {
         }
         Ok(filled)
     }
+}
+
+/// A SKILL.md that lacks a description, as a Skill for users that has one.
+fn described(text: &str) -> Option<String> {
+    const FOR_USERS: &str = "disable-model-invocation";
+    if !text.trim_start_matches('\u{feff}').trim_start().starts_with("---") {
+        let fields = [("description", command::first_line(text)?.into()), (FOR_USERS, true.into())];
+        return Some(with_frontmatter(&fields, text));
+    }
+    let mut front =
+        Markdown::parse(text).front.filter(|front| front.text("description").is_none())?;
+    front.set("description", &command::first_line(front.body())?, "gave it a description");
+    front.set(FOR_USERS, "true", "made it a Skill for users");
+    front.make_boolean(FOR_USERS);
+    Some(front.to_text())
 }
 
 /// Several programs pass over a hidden directory.
