@@ -37,6 +37,8 @@ const AMBIGUOUS: &[(&str, usize)] = &[
 const SECRET_PATHS: &[&str] =
     &["hooks.slack.com/services/", "discord.com/api/webhooks/", "mcp.zapier.com/api/mcp/s/"];
 
+/// No token with a prefix is shorter, which spares most words a look at each prefix.
+const SHORTEST_TOKEN: usize = 23;
 /// No token with a prefix is judged by more than this many bytes.
 const JUDGED_BYTES: usize = 256;
 
@@ -71,8 +73,8 @@ fn token_at(text: &str) -> Option<Range<usize>> {
     let ambiguous = |&(prefix, length): &(&str, usize)| {
         body(prefix).is_some_and(|body| body.len() >= length && looks_random(body))
     };
-    if DISTINCT.iter().any(distinct)
-        || AMBIGUOUS.iter().any(ambiguous)
+    let is_long = leading(near, "-_.").len() >= SHORTEST_TOKEN;
+    if (is_long && (DISTINCT.iter().any(distinct) || AMBIGUOUS.iter().any(ambiguous)))
         || is_aws_key_id(near)
         || is_json_web_token(text)
     {
@@ -124,4 +126,16 @@ fn leading<'a>(text: &'a str, marks: &str) -> &'a str {
 pub(super) fn is_sample(token: &str) -> bool {
     let token = token.to_ascii_lowercase();
     ["xxxxxx", "example", "your-", "your_"].iter().any(|sign| token.contains(sign))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_token_with_a_prefix_is_too_short_to_be_looked_at() {
+        let lengths =
+            DISTINCT.iter().chain(AMBIGUOUS).map(|(prefix, length)| prefix.len() + length);
+        assert_eq!(lengths.min(), Some(SHORTEST_TOKEN));
+    }
 }

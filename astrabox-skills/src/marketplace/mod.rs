@@ -56,7 +56,7 @@ pub(crate) async fn consult(fetched: &mut Vec<Fetched>) -> (Vec<SourceRequest>, 
 
 #[derive(Default)]
 pub(crate) struct Consultation {
-    /// Each named plugin is a source of its own, and they share their marketplace.
+    /// Each plugin that is named is a source of its own, and they share their marketplace.
     parsed: BTreeMap<(Source, RelPath, Digest), Result<Rc<Marketplace>, Failure>>,
     requests: Vec<SourceRequest>,
     problems: Diagnostics,
@@ -100,7 +100,9 @@ impl Consultation {
         fetched: &Fetched,
         base: &RelPath,
     ) -> Vec<Result<Rc<Marketplace>, Failure>> {
-        let source = &fetched.request.source;
+        let Source { repository, revision, .. } = &fetched.request.source;
+        // A list reads the same whichever path of its repository is wanted.
+        let source = &Source::new(repository.clone(), revision.clone(), RelPath::ROOT);
         let list = |path: RelPath| {
             let file = fetched.files.get(path.as_str())?;
             let parse = || Marketplace::parse(&path, base, source, &file.read()?).map(Rc::new);
