@@ -1,6 +1,7 @@
 //! The entry of the fuzz target for plugins.
 
 use astrabox_core::agent::Plugin;
+use astrabox_core::audit::FetchedFrom;
 use astrabox_core::diagnostic::{Diagnostics, Invalid, Pointer};
 use astrabox_core::files::{File, FileTree, RelPath};
 use astrabox_core::internal::{SourceRequest, Want};
@@ -41,6 +42,7 @@ pub fn fuzz_manifests(bytes: &[u8]) -> Result<Vec<Plugin>, Invalid> {
         plugins: Vec::new(),
         locked: None,
         hops: Vec::new(),
+        from: FetchedFrom::Local,
         budget: Default::default(),
     };
     fetched.plugins = Consultation::default().plugins_in(&fetched).unwrap_or_default();
