@@ -19,6 +19,7 @@ const HOMES: usize = 200;
 pub fn run(bench: &Bench, table: &mut Table) {
     let desk = bench.desk(&bench.large_agent());
     measure::run(&mut astrabox(&desk, "prepare --home home"));
+    measure::run(&mut astrabox(&desk, "prepare --home linked --store store"));
     one_home(bench, &desk, table);
     many_homes(bench, &desk, table);
 }
@@ -31,15 +32,18 @@ fn one_home(bench: &Bench, desk: &Path, table: &mut Table) {
     testkit::write(lived_in.join("home/.claude.json"), large_config());
 
     let into = |options: &str| time(&mut astrabox(desk, &format!("prepare {options}")));
-    let copy = || time(Command::new("cp").arg("-r").arg(desk.join("home")).arg(bench.directory()));
-    let [copied, linked, unchanged, with_large_config, cp] = medians(
+    let copy =
+        |home| time(Command::new("cp").arg("-r").arg(desk.join(home)).arg(bench.directory()));
+    let [copied, linked, unchanged, with_large_config, cp, cp_of_links, find] = medians(
         31,
         [
             &|| into(&format!("--home {}", bench.directory().display())),
             &|| into(&format!("--home {} --store store", bench.directory().display())),
             &|| into("--home home"),
             &|| time(&mut astrabox(&lived_in, "prepare --home home")),
-            &copy,
+            &|| copy("home"),
+            &|| copy("linked"),
+            &|| time(Command::new("find").arg(desk.join("home")).args(["-size", "+1G"])),
         ],
     );
     let files = testkit::visible(desk.join("home")).len();
@@ -51,6 +55,11 @@ fn one_home(bench: &Bench, desk: &Path, table: &mut Table) {
     ] {
         table.add(Comparison::of_time(work, ours, "`cp -r`", cp).with_target(target));
     }
+    table.note("floor: `cp -r` of a linked home", format!("{cp_of_links:.1} ms"));
+    table.note(
+        "floor: `find`, with a `stat` of each file of a copied home",
+        format!("{find:.1} ms"),
+    );
 }
 
 fn many_homes(bench: &Bench, desk: &Path, table: &mut Table) {
@@ -72,15 +81,16 @@ fn many_homes(bench: &Bench, desk: &Path, table: &mut Table) {
         let mut child = Command::new(binary("benches"));
         time_in(&settled_directory(), child.args(["--child", form]).arg(desk))
     };
-    let time_cp = || {
+    let time_cp = |home: &str| {
         let script = format!("seq {HOMES} | xargs -P 2 -n 1 cp -r \"$0\"");
-        time_in(
-            &settled_directory(),
-            Command::new("sh").args(["-c", &script]).arg(desk.join("home")),
-        )
+        time_in(&settled_directory(), Command::new("sh").args(["-c", &script]).arg(desk.join(home)))
     };
-    let [copied, linked, cp] =
-        medians(3, [&|| time_ours("copied"), &|| time_ours("linked"), &time_cp]);
+    let [copied, linked, cp, cp_of_links] = medians(
+        3,
+        [&|| time_ours("copied"), &|| time_ours("linked"), &|| time_cp("home"), &|| {
+            time_cp("linked")
+        }],
+    );
 
     let peer = "`cp -r`, two at a time";
     let work = "200 homes at once, copied";
@@ -89,6 +99,8 @@ fn many_homes(bench: &Bench, desk: &Path, table: &mut Table) {
     table.add(Comparison::of_time(work, linked, peer, cp).with_target(20.0));
     let [_, linked, cp, ..] = megabytes.borrow()[..] else { unreachable!() };
     table.add(Comparison::of_time(work, linked, peer, cp).in_unit("MB of disk").with_target(50.0));
+    table
+        .note("floor: 200 `cp -r` of a linked home, two at a time", format!("{cp_of_links:.0} ms"));
     table
         .note("memory for those 200 homes (target: under 150 MB)", format!("{:.0} MB", peak.get()));
 }
