@@ -12,7 +12,7 @@ use serde_json::json;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| check(bytes));
 
 fn check(bytes: &[u8]) {
-    for document in [Document::json(bytes), Document::yaml(bytes)] {
+    for document in [Document::json(bytes), Document::yaml(bytes), Document::toml(bytes)] {
         let _ = RuntimeProfile::parse(&document);
         let _ = StaticVault::parse(&document);
         let _ = astrabox_skills::Lock::parse(&document);
@@ -33,11 +33,13 @@ fn check_agent(agent: &Agent) {
     assert_eq!(json!(read_back), normal_form);
 
     let programs = Registry::default();
-    let Ok(program) = programs.get(&agent.program) else { return };
     let target = Target::default();
-    let (resolved, _) = Resolved::without_fetching(agent, Some(program.declaration()), &target);
-    let (plan, problems) = Plan::build(program, &resolved, &target);
-    if !problems.has_errors() {
-        plan.diff_empty().unwrap();
+    for declaration in programs.declarations() {
+        let program = programs.get(declaration.id).unwrap();
+        let (resolved, _) = Resolved::without_fetching(agent, Some(declaration), &target);
+        let (plan, problems) = Plan::build(program, &resolved, &target);
+        if !problems.has_errors() {
+            plan.diff_empty().unwrap();
+        }
     }
 }
