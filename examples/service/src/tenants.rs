@@ -1,6 +1,6 @@
 //! Who may call, and whose secrets are whose.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
@@ -44,6 +44,12 @@ impl Tenants {
         token: &str,
         vault: StaticVault,
     ) -> Result<(), String> {
+        // No request could present any other.
+        if token.trim() != token || !token.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err(format!(
+                "the token of the tenant {name:?} must be printable ASCII, with no space around it"
+            ));
+        }
         if token.is_empty() || self.by_token.insert(Digest::of(token), name.to_owned()).is_some() {
             return Err(format!("the tenant {name:?} needs a token of its own"));
         }
@@ -54,15 +60,21 @@ impl Tenants {
     }
 
     pub(crate) fn add_from_file(&mut self, path: &Path) -> Result<(), Box<dyn Error>> {
-        // A parser's error could quote a token.
-        let malformed = "it must give each tenant's name a `token`, and may give it a `vault`";
-        let listed = Document::from_file(path)?.to_value().map_err(|_| malformed)?;
-        let listed: BTreeMap<String, ListedTenant> =
-            serde_json::from_value(listed).map_err(|_| malformed)?;
-        for (name, ListedTenant { token, vault }) in listed {
+        // A parser's message could quote a token, so errors give only the place.
+        let listed = Document::from_file(path)?.to_value().map_err(|problem| {
+            let line = problem.location.as_ref().map_or(1, |location| location.line);
+            format!("it can't be read at line {line}")
+        })?;
+        let listed = listed.as_object().ok_or("it must map each tenant's name to its `token`")?;
+        for (name, entry) in listed {
+            let ListedTenant { token, vault } = ListedTenant::deserialize(entry).map_err(|_| {
+                format!(
+                    "the tenant {name:?} needs a `token`, as text, and may have only a `vault` too"
+                )
+            })?;
             let vault =
                 vault.map(|file| StaticVault::from_file(path.with_file_name(file))).transpose()?;
-            self.add(&name, &token, vault.unwrap_or_default())?;
+            self.add(name, &token, vault.unwrap_or_default())?;
         }
         Ok(())
     }

@@ -322,6 +322,24 @@ fn among_tenants_the_default_ones_secrets_are_not_the_administrators() {
 }
 
 #[test]
+fn a_slip_in_the_tenants_file_is_named_without_its_token() {
+    for (text, cause) in [
+        ("acme: {token: hidden}\nglobex: {token: [hidden}", "at line 2"),
+        ("acme: {tokn: hidden}", r#""acme" needs a `token`"#),
+        ("acme: {token: hidden\u{a0}too}", "printable ASCII"),
+        ("acme: {token: 'hidden '}", "no space around it"),
+        ("[hidden]", "must map each tenant's name"),
+    ] {
+        let data = tempfile::tempdir().unwrap();
+        let mut command = command(data.path(), "none");
+        testkit::write(data.path().join("tenants/all.yaml"), text);
+        let output = command.stderr(Stdio::piped()).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains(cause) && !error.contains("hidden"), "{text}: {error}");
+    }
+}
+
+#[test]
 fn a_request_that_would_do_something_unmeant_is_refused_with_the_reason() {
     let data = tempfile::tempdir().unwrap();
     let service = Service::start(data.path(), "none");
