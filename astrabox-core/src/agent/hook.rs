@@ -156,7 +156,10 @@ fn check_handler(handler: &Map<String, Value>) -> Result<(), Invalid> {
     }
     for (key, value) in handler {
         let (fits, expected) = match key.as_str() {
-            "timeout" => (value.as_f64().is_some_and(|seconds| seconds > 0.0), "seconds"),
+            "timeout" => (
+                value.as_f64().is_some_and(|seconds| seconds > 0.0),
+                "a number of seconds, without quotes",
+            ),
             "async" | "asyncRewake" | "once" => (value.is_boolean(), "true or false"),
             "statusMessage" | "if" | "model" | "shell" => (value.is_string(), "text"),
             _ => continue,

@@ -49,7 +49,8 @@ impl<'a> View<'a> {
         self.resolve_until(path, |_| false)
     }
 
-    /// Like [`resolve`](Self::resolve), but a link at the path's end is not followed if it `is_end`.
+    /// Like [`resolve`](Self::resolve), but a link at the path's end is not followed if it
+    /// `is_end`.
     pub(super) fn resolve_until(
         self,
         path: &RelPath,

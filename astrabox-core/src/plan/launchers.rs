@@ -150,8 +150,8 @@ impl Download {
     }
 
     /// Fetches the newest version that the request allows, and runs nothing of it but its install
-    /// scripts. Neither those nor a registry that is down may hold the sandbox up for long, and what
-    /// is cut short is deleted, since the launcher would take it for whole.
+    /// scripts. Neither those nor a registry that is down may hold the sandbox up for long, and
+    /// what is cut short is deleted, since the launcher would take it for whole.
     fn script(&self) -> String {
         let directory = in_home(&self.directory());
         let request = Vec::from_iter(self.request.iter().map(|word| quoted(word))).join(" ");

@@ -256,7 +256,8 @@ fn mentioned_folders(text: &str) -> impl Iterator<Item = &str> {
     starts.filter_map(move |start| start.rsplit(|c| !is_in_name(c)).next())
 }
 
-/// The text of a Skill that is copied to another place, if it has paths that lead out of its folder.
+/// The text of a Skill that is copied to another place, if it has paths that lead out of its
+/// folder.
 fn with_note_of_moving(text: String, from: &RelPath) -> String {
     if !text.contains("../") {
         return text;

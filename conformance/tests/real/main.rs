@@ -22,8 +22,9 @@ mod run;
 mod sandbox;
 mod upstream;
 
-/// Makes a module for each program, with a test for each of these functions of a program's id. Those
-/// after `both ways` also take the [`Form`](sandbox::Form) of the home, and have a test for each.
+/// Makes a module for each program, with a test for each of these functions of a program's id.
+/// Those after `both ways` also take the [`Form`](sandbox::Form) of the home, and have a test for
+/// each.
 macro_rules! on_each_program {
     ($($test:ident),* $(,)? $(; both ways: $($twice:ident),+ $(,)?)?) => {
         $crate::on_each_program!(@each [[$($test)*] [$($($twice)+)?]]

@@ -32,7 +32,8 @@ impl Candidates {
         candidates
     }
 
-    /// Makes the sieve of these `values` once that pays, as a text of this length is to be searched.
+    /// Makes the sieve of these `values` once that pays, as a text of this length is to be
+    /// searched.
     pub(super) fn expect<'a>(&self, values: impl Iterator<Item = &'a str>, length: usize) {
         if self.starts.is_some()
             && self.sieve.get().is_none()

@@ -27,7 +27,8 @@ pub(super) enum GitRequest {
 pub(super) enum Depth {
     /// Some trees with all that is in them, and some blobs.
     Objects,
-    /// A commit, with the trees that an earlier one lacks and perhaps such blobs. Only for version 2.
+    /// A commit, with the trees that an earlier one lacks and perhaps such blobs. Only for version
+    /// 2.
     Changes(Earlier),
     /// A commit and its trees, without any blob.
     Trees,
