@@ -24,7 +24,9 @@ pub fn draw(comparisons: &[Comparison]) -> String {
 
 fn row(comparison: &Comparison, top: usize) -> String {
     let baseline = top + 12;
-    let name = format!("{}: {}", comparison.work, comparison.peer.replace('`', ""));
+    let Comparison { work, peer, unit, .. } = comparison;
+    let resource = unit.split_once(" of ").map(|(_, resource)| format!(" ({resource})"));
+    let name = format!("{work}{}: {peer}", resource.unwrap_or_default()).replace('`', "");
     let label = format!("<text x='490' y='{baseline}' text-anchor='end'>{name}</text>");
 
     let ratio = comparison.ratio();

@@ -17,7 +17,7 @@ pub struct Comparison {
     pub peer: &'static str,
     ours: f64,
     theirs: f64,
-    unit: &'static str,
+    pub unit: &'static str,
     /// The least that the [`ratio`](Self::ratio) should be.
     pub target: Option<f64>,
 }
